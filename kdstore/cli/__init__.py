@@ -1,0 +1,5 @@
+"""The `kdstore` command line."""
+
+from kdstore.cli.main import main
+
+__all__ = ["main"]

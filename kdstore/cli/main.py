@@ -1,0 +1,109 @@
+"""The `kdstore` command: finds a verb, and turns what it raises into a message and an exit code."""
+
+import importlib
+import os
+import sys
+from typing import Any
+
+import click
+
+from kdstore import __version__
+from kdstore.cli.terminal import printable, suggestion
+from kdstore.errors import KdstoreError
+
+# Heading in --help -> verb -> its module. A module is imported only when one of its verbs runs.
+SECTIONS = {
+    "Write": {
+        "create": "edit",
+        "import": "transfer",
+        "insert": "edit",
+        "update": "transfer",
+        "delete": "edit",
+    },
+    "Search": dict.fromkeys(
+        ["nearest", "neighbors", "within", "count", "box", "get", "pairs"], "search"
+    ),
+    "Learn": dict.fromkeys(
+        ["classify", "regress", "tune", "evaluate", "suspects", "rescale"], "learn"
+    ),
+    "See": {"info": "show", "explain": "show", "tree": "show", "plot": "plot"},
+    "Keep": {
+        "export": "transfer",
+        **dict.fromkeys(["backup", "check", "rebuild", "compact", "widen"], "upkeep"),
+    },
+}
+MODULES = {verb: module for section in SECTIONS.values() for verb, module in section.items()}
+
+# What a shell reports for a program ended by SIGINT or SIGPIPE.
+INTERRUPTED = 130
+PIPE_CLOSED = 141
+
+
+class Verbs(click.Group):
+    """A group that loads its verbs on demand."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(MODULES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in MODULES:
+            return None
+        module = importlib.import_module(f"kdstore.cli.{MODULES[cmd_name]}")
+        return getattr(module, "import_" if cmd_name == "import" else cmd_name)
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if args[0] not in MODULES and not ctx.resilient_parsing:
+            ctx.fail(f"there is no verb {args[0]!r}.{suggestion(args[0], MODULES)}")
+        return super().resolve_command(ctx, args)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, MODULES))
+        for heading, verbs in SECTIONS.items():
+            rows = [
+                (verb.ljust(width), command.get_short_help_str(formatter.width))
+                for verb in verbs
+                if (command := self.get_command(ctx, verb))
+            ]
+            with formatter.section(heading):
+                formatter.write_dl(rows)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            result = super().invoke(ctx)
+            sys.stdout.flush()  # so that a closed pipe or a full disk is met here, not at exit
+        except KeyboardInterrupt:
+            ctx.exit(INTERRUPTED)
+        except BrokenPipeError:
+            _abandon_stdout()
+            ctx.exit(PIPE_CLOSED)
+        except MemoryError as error:
+            raise click.ClickException("out of memory; ask for fewer results at once") from error
+        except (KdstoreError, OSError, UnicodeError) as error:
+            lines = map(printable, str(error).split("\n"))
+            raise click.ClickException("\n".join(lines)) from error
+        return result
+
+
+def _abandon_stdout() -> None:
+    """Python flushes stdout once more as it exits, and would complain if that failed."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+@click.group(
+    "kdstore",
+    cls=Verbs,
+    subcommand_metavar="VERB STORE [ARGS]...",
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    epilog="`kdstore VERB --help` gives a verb's options and an example.",
+)
+@click.version_option(__version__, prog_name="kdstore", message="%(prog)s %(version)s")
+def main() -> None:
+    """Exact nearest neighbours over labelled points, kept in one SQLite file.
+
+    \b
+    Example:
+      kdstore import places.db cities.csv --coords lat,lon --id geonameid --label country
+      kdstore nearest places.db --point 48.86,2.29 -k 3
+    """

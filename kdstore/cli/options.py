@@ -1,0 +1,188 @@
+"""The arguments and options that several verbs share."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import click
+
+import kdstore
+from kdstore.metrics import METRICS
+
+Verb = Callable[..., Any]
+Decorator = Callable[[Verb], Verb]
+
+
+class ListOf(click.ParamType):
+    """A comma-separated list. Whole numbers may be given as ranges, as in `1-5,10`."""
+
+    name = "list"
+    longest_range = 100_000
+
+    def __init__(self, item: click.ParamType) -> None:
+        self.item = item
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        items: list[Any] = []
+        for part in map(str.strip, value.split(",")):
+            first, dash, last = part.partition("-")
+            if first and dash and isinstance(self.item, click.IntRange):
+                low, high = (self.item.convert(end, param, ctx) for end in (first, last))
+                if not 0 <= high - low < self.longest_range:
+                    wanted = f"rising range of up to {self.longest_range:,} numbers"
+                    self.fail(f"{part!r} is not a {wanted}.", param, ctx)
+                items += range(low, high + 1)
+            else:
+                items.append(self.item.convert(part, param, ctx))
+        return items
+
+
+POSITIVE = click.IntRange(min=1)
+NUMBERS = ListOf(click.FLOAT)
+INPUT_FILE = click.Path(allow_dash=True, readable=False)
+
+
+class StoreFile(NamedTuple):
+    """The STORE argument, with the settings for opening it."""
+
+    path: str
+    settings: dict[str, Any]
+
+    def open(self, *, readonly: bool = False) -> "kdstore.Store":
+        return kdstore.open(self.path, readonly=readonly, **self.settings)
+
+    def create(self, dims: int | list[str], **settings: Any) -> "kdstore.Store":
+        return kdstore.create(self.path, dims, **settings, **self.settings)
+
+
+def gathered(name: str, **options: Decorator) -> Decorator:
+    """Add `options` to a verb, which receives those that were given as one dict called `name`."""
+
+    def decorate(verb: Verb) -> Verb:
+        @functools.wraps(verb)
+        def call(**arguments: Any) -> Any:
+            values = {key: arguments.pop(key) for key in options}
+            given = {key: value for key, value in values.items() if value is not None}
+            return verb(**arguments, **{name: given})
+
+        decorated: Verb = call
+        for option in reversed(options.values()):
+            decorated = option(decorated)
+        return decorated
+
+    return decorate
+
+
+_opening_options = gathered(
+    "opening",
+    cache_mb=click.option(
+        "--cache-mb", type=float, metavar="MB", help="Memory for tree nodes.  [default: 256]"
+    ),
+    timeout=click.option(
+        "--timeout",
+        type=float,
+        metavar="SECONDS",
+        help="How long to wait for another writer.  [default: 30]",
+    ),
+)
+
+
+def store_argument(verb: Verb) -> Verb:
+    """Add STORE, `--cache-mb` and `--timeout`. The verb receives `store_file: StoreFile`."""
+
+    @functools.wraps(verb)
+    def call(store: str, opening: dict[str, Any], **arguments: Any) -> Any:
+        return verb(store_file=StoreFile(store, opening), **arguments)
+
+    own = len(getattr(call, "__click_params__", []))
+    decorated: Any = _opening_options(call)
+    # click lists parameters in reverse; these two are the least used, so they go last in --help.
+    params = decorated.__click_params__
+    params[:] = params[own:] + params[:own]
+    return click.argument("store", type=click.Path(readable=False))(decorated)
+
+
+where_option = click.option(
+    "--where",
+    multiple=True,
+    metavar="CONDITION",
+    help="Only points that match, as in 'population>=1e5' or 'label in FR,BE'. Can be repeated.",
+)
+
+point_option = click.option(
+    "--point", metavar="X,Y,...", help="Coordinates in axis order, or by name: lon=2.29,lat=48.86."
+)
+
+dry_run_option = click.option(
+    "--dry-run", is_flag=True, help="Say what would change, and change nothing."
+)
+
+p_option = click.option(
+    "-p", "--p", type=float, metavar="ORDER", help="Minkowski order, from 1 to inf."
+)
+
+workers_option = click.option(
+    "--workers", type=POSITIVE, metavar="N", help="Threads to search with.  [default: every core]"
+)
+
+format_option = click.option(
+    "--format",
+    "form",
+    type=click.Choice(["table", "csv", "json", "jsonl"]),
+    help="[default: table on a terminal, csv in a pipe]",
+)
+
+# The verb receives `settings`: keyword arguments for `kdstore.create`.
+create_options = gathered(
+    "settings",
+    metric=click.option(
+        "--metric",
+        type=click.Choice(list(METRICS)),
+        help="[default: euclidean, or haversine for axes named like lat and lon]",
+    ),
+    scale=click.option("--scale", type=NUMBERS, metavar="A,B,...", help="One divisor per axis."),
+    dtype=click.option(
+        "--dtype",
+        type=click.Choice(["float64", "float32", "uint8"]),
+        help="How coordinates are kept.  [default: float64]",
+    ),
+    split=click.option(
+        "--split",
+        type=click.Choice(["range", "variance", "cycle"]),
+        help="How a node picks its axis.  [default: range]",
+    ),
+    leaf_size=click.option(
+        "--leaf-size", type=POSITIVE, metavar="N", help="The most points in one leaf."
+    ),
+    id_type=click.option(
+        "--id-type", type=click.Choice(["int", "text"]), help="[default: as the first ids are]"
+    ),
+    label_type=click.option(
+        "--label-type",
+        type=click.Choice(["int", "text"]),
+        help="[default: as the first labels are]",
+    ),
+)
+
+# The verb receives `reading`: keyword arguments for `kdstore.files.ReadOptions`.
+reading_options = gathered(
+    "reading",
+    encoding=click.option(
+        "--encoding", metavar="NAME", help="The file's encoding, as in cp1252.  [default: detected]"
+    ),
+    delimiter=click.option(
+        "--delimiter", metavar="CHAR", help="What separates cells.  [default: detected]"
+    ),
+    sheet=click.option("--sheet", metavar="NAME", help="Which sheet of a workbook."),
+    header=click.option(
+        "--header/--no-header",
+        default=None,
+        help="Whether the first row names the columns.  [default: detected]",
+    ),
+    skip_bad_rows=click.option(
+        "--skip-bad-rows",
+        is_flag=True,
+        default=None,
+        help="Leave out rows that can't be read, and report them.",
+    ),
+)

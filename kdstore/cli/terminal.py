@@ -1,0 +1,56 @@
+"""What is said to the person at the terminal: notes, progress bars and safe text."""
+
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+
+import click
+
+Progress = Callable[[int, int | None], None]
+
+# Controls can drive a terminal; the bidirectional overrides can reorder the rest of a line.
+_UNSAFE = [*range(0x20), *range(0x7F, 0xA0), *range(0x2028, 0x202F), *range(0x2066, 0x206A)]
+_ESCAPES = {code: ascii(chr(code))[1:-1] for code in _UNSAFE}
+
+
+def printable(text: str) -> str:
+    """`text` with its control characters spelled out, as in `\\x1b`."""
+    return text.translate(_ESCAPES)
+
+
+def note(message: str) -> None:
+    """Say one line on stderr."""
+    click.echo(printable(message), err=True)
+
+
+def counted(number: int, noun: str) -> str:
+    """As in `1 point` and `6,204 points`."""
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def suggestion(word: str, choices: Iterable[str]) -> str:
+    """A sentence to append to an error, if one of `choices` is close to `word`."""
+    import difflib
+
+    close = difflib.get_close_matches(word, list(choices), n=1)
+    return f" Did you mean {close[0]!r}?" if close else ""
+
+
+@contextmanager
+def progress(doing: str, unit: str, total: int | None = None) -> Iterator[Progress]:
+    """Yield `report(done, total)`, which draws a bar with a rate if stderr is a terminal."""
+    if not sys.stderr.isatty():
+        yield lambda done, total: None
+        return
+
+    from tqdm import tqdm
+
+    with tqdm(
+        desc=doing, unit=f" {unit}", total=total, unit_scale=True, leave=False, delay=0.3
+    ) as bar:
+
+        def report(done: int, total: int | None) -> None:
+            bar.total = total
+            bar.update(done - bar.n)
+
+        yield report
