@@ -1,12 +1,14 @@
 """The arguments and options that several verbs share."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import click
 
 import kdstore
+from kdstore.files.options import READ_FORMATS
 from kdstore.metrics import METRICS
 
 Verb = Callable[..., Any]
@@ -51,6 +53,12 @@ class StoreFile(NamedTuple):
     def open(self, *, readonly: bool = False) -> "kdstore.Store":
         return kdstore.open(self.path, readonly=readonly, **self.settings)
 
+    @contextmanager
+    def snapshot(self) -> Iterator["kdstore.Store"]:
+        """Open to read one committed state, whatever others write meanwhile."""
+        with self.open(readonly=True) as store, store.snapshot():
+            yield store
+
     def create(self, dims: int | list[str], **settings: Any) -> "kdstore.Store":
         return kdstore.create(self.path, dims, **settings, **self.settings)
 
@@ -71,6 +79,17 @@ def gathered(name: str, **options: Decorator) -> Decorator:
         return decorated
 
     return decorate
+
+
+def listed_last(verb: Verb, *decorators: Decorator) -> Verb:
+    """Add options that are seldom needed, so that --help shows them after the verb's own."""
+    own = len(getattr(verb, "__click_params__", []))
+    decorated: Any = verb
+    for decorator in reversed(decorators):
+        decorated = decorator(decorated)
+    params = decorated.__click_params__  # in reverse order
+    params[:] = params[own:] + params[:own]
+    return decorated
 
 
 _opening_options = gathered(
@@ -94,12 +113,8 @@ def store_argument(verb: Verb) -> Verb:
     def call(store: str, opening: dict[str, Any], **arguments: Any) -> Any:
         return verb(store_file=StoreFile(store, opening), **arguments)
 
-    own = len(getattr(call, "__click_params__", []))
-    decorated: Any = _opening_options(call)
-    # click lists parameters in reverse; these two are the least used, so they go last in --help.
-    params = decorated.__click_params__
-    params[:] = params[own:] + params[:own]
-    return click.argument("store", type=click.Path(readable=False))(decorated)
+    argument = click.argument("store", type=click.Path(readable=False))
+    return argument(listed_last(call, _opening_options))
 
 
 where_option = click.option(
@@ -121,6 +136,16 @@ p_option = click.option(
     "-p", "--p", type=float, metavar="ORDER", help="Minkowski order, from 1 to inf."
 )
 
+k_option = click.option(
+    "-k",
+    "--k",
+    type=POSITIVE,
+    default=1,
+    show_default=True,
+    metavar="N",
+    help="How many neighbours.",
+)
+
 workers_option = click.option(
     "--workers", type=POSITIVE, metavar="N", help="Threads to search with.  [default: every core]"
 )
@@ -130,6 +155,29 @@ format_option = click.option(
     "form",
     type=click.Choice(["table", "csv", "json", "jsonl"]),
     help="[default: table on a terminal, csv in a pipe]",
+)
+
+# The verb receives `search`, for `parsing.parse_search`.
+search_options = gathered("search", where=where_option, p=p_option, workers=workers_option)
+voter_options = gathered("search", where=where_option, workers=workers_option)
+
+WEIGHTS = click.Choice(["uniform", "distance"])
+
+# The verb receives `rule`: keyword arguments for `Store.classify`.
+rule_options = gathered(
+    "rule",
+    k=click.option(
+        "-k",
+        "--k",
+        type=POSITIVE,
+        metavar="N",
+        help="Neighbours that vote.  [default: as tuned, or 5]",
+    ),
+    radius=click.option(
+        "-r", "--radius", type=float, metavar="R", help="Only points within this distance vote."
+    ),
+    weights=click.option("--weights", type=WEIGHTS, help="[default: as tuned, or uniform]"),
+    p=p_option,
 )
 
 # The verb receives `settings`: keyword arguments for `kdstore.create`.
@@ -167,17 +215,29 @@ create_options = gathered(
 # The verb receives `reading`: keyword arguments for `kdstore.files.ReadOptions`.
 reading_options = gathered(
     "reading",
+    format=click.option(
+        "--input-format",
+        "format",
+        type=click.Choice(READ_FORMATS),
+        help="The file's format.  [default: detected]",
+    ),
     encoding=click.option(
         "--encoding", metavar="NAME", help="The file's encoding, as in cp1252.  [default: detected]"
     ),
     delimiter=click.option(
         "--delimiter", metavar="CHAR", help="What separates cells.  [default: detected]"
     ),
+    decimal=click.option(
+        "--decimal", type=click.Choice([".", ","]), help="The decimal mark.  [default: detected]"
+    ),
     sheet=click.option("--sheet", metavar="NAME", help="Which sheet of a workbook."),
     header=click.option(
         "--header/--no-header",
         default=None,
         help="Whether the first row names the columns.  [default: detected]",
+    ),
+    skip_lines=click.option(
+        "--skip-lines", type=click.IntRange(min=0), metavar="N", help="Ignore the first N lines."
     ),
     skip_bad_rows=click.option(
         "--skip-bad-rows",

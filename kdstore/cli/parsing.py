@@ -113,6 +113,11 @@ def parse_where(texts: Sequence[str], store: Store) -> list[Condition] | None:
     return [_condition(text, kinds) for text in texts]
 
 
+def parse_search(options: dict[str, Any], store: Store) -> dict[str, Any]:
+    """The `--where`, `-p` and `--workers` that were given, as keyword arguments for a search."""
+    return options | {"where": parse_where(options["where"], store)}
+
+
 def _field_kinds(store: Store) -> dict[str, frozenset[str]]:
     """What each name that a condition can use holds."""
     key_kinds = {"int": {"number"}, "text": {"text"}, None: {"number", "text"}}

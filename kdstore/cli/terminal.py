@@ -1,8 +1,9 @@
-"""What is said to the person at the terminal: notes, progress bars and safe text."""
+"""The two output streams: data on stdout; notes and progress bars on stderr."""
 
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import click
 
@@ -12,14 +13,34 @@ Progress = Callable[[int, int | None], None]
 _UNSAFE = [*range(0x20), *range(0x7F, 0xA0), *range(0x2028, 0x202F), *range(0x2066, 0x206A)]
 _ESCAPES = {code: ascii(chr(code))[1:-1] for code in _UNSAFE}
 
+_bars: list[Any] = []  # the progress bars now open
+
 
 def printable(text: str) -> str:
     """`text` with its control characters spelled out, as in `\\x1b`."""
     return text.translate(_ESCAPES)
 
 
+def emit(text: str) -> None:
+    """Write data to stdout as UTF-8. Control characters can't reach a terminal this way."""
+    on_terminal = sys.stdout.isatty()
+    if on_terminal:
+        _clear_bars()
+        # This spelling is also JSON's, so JSON stays valid.
+        text = text.translate({code: f"\\u{code:04x}" for code in _UNSAFE if code != ord("\n")})
+    sys.stdout.buffer.write(text.encode(errors="backslashreplace"))
+    if on_terminal:
+        sys.stdout.buffer.flush()
+
+
+def _clear_bars() -> None:
+    for bar in _bars:
+        bar.clear()
+
+
 def note(message: str) -> None:
     """Say one line on stderr."""
+    _clear_bars()
     click.echo(printable(message), err=True)
 
 
@@ -53,4 +74,8 @@ def progress(doing: str, unit: str, total: int | None = None) -> Iterator[Progre
             bar.total = total
             bar.update(done - bar.n)
 
-        yield report
+        _bars.append(bar)
+        try:
+            yield report
+        finally:
+            _bars.pop()

@@ -1,0 +1,155 @@
+"""The geometry of a picture: the plane of two axes, cut through a store's space."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kdstore import Store
+from kdstore.errors import InputError
+
+Floats = NDArray[np.float64]
+
+KM_PER_DEGREE = math.radians(6371.0088)
+_ORDERS = {"euclidean": 2.0, "manhattan": 1.0, "chebyshev": math.inf}
+
+
+class Window(NamedTuple):
+    """The part of the plane that is shown."""
+
+    left: float
+    right: float
+    bottom: float
+    top: float
+
+    def holds(self, x: Floats, y: Floats) -> NDArray[np.bool_]:
+        return (self.left <= x) & (x <= self.right) & (self.bottom <= y) & (y <= self.top)
+
+    def grid(self, side: int, *, centres: bool = False) -> tuple[Floats, Floats]:
+        """`side` by `side` positions: from edge to edge, or the centres of that many cells."""
+        steps = (np.arange(side) + 0.5) / side if centres else np.linspace(0, 1, side)
+        x, y = np.meshgrid(
+            self.left + steps * (self.right - self.left),
+            self.bottom + steps * (self.top - self.bottom),
+        )
+        return x, y
+
+
+class Plane:
+    """Two axes of a store, across and up. Every other axis is held at its value in `through`.
+
+    A store of one axis has no `up`; its points lie at height 0. On a map, longitudes are moved
+    to within 180 degrees of `meridian`, so that a picture can span the antimeridian.
+    """
+
+    def __init__(self, store: Store, axes: Sequence[int | str] | None) -> None:
+        self.metric = store.metric
+        self.names = store.axes or tuple(f"axis {axis + 1}" for axis in range(store.dims))
+        self.scale = store.scale or (1.0,) * store.dims
+        self.is_map = store.lat_lon is not None
+        self.through = np.zeros(store.dims)
+        self.meridian = 0.0
+        chosen = list(range(min(store.dims, 2))) if axes is None else [*map(self._index, axes)]
+        if axes is not None and (len(chosen) != 2 or chosen[0] == chosen[1]):
+            raise InputError(f"a picture takes two different axes, not {list(axes)}")
+        if store.lat_lon is not None:
+            chosen = list(store.lat_lon[::-1])
+        self.across: int = chosen[0]
+        self.up: int | None = chosen[1] if len(chosen) > 1 else None
+
+    def _index(self, axis: int | str) -> int:
+        if isinstance(axis, str) and axis in self.names:
+            return self.names.index(axis)
+        if isinstance(axis, int | np.integer) and 0 <= axis < len(self.names):
+            return int(axis)
+        raise InputError(
+            f"there is no axis {axis!r}; give a name or a number from 0 to {len(self.names) - 1}"
+        )
+
+    def project(self, points: NDArray[Any]) -> tuple[Floats, Floats]:
+        """Where points of shape (n, d) fall in the picture."""
+        x = points[:, self.across].astype(float)
+        y = np.zeros_like(x) if self.up is None else points[:, self.up].astype(float)
+        return (wrapped(x, self.meridian) if self.is_map else x), y
+
+    def lift(self, x: Floats, y: Floats) -> Floats:
+        """The points, of shape (n, d), that lie at these positions in the plane."""
+        points = np.tile(self.through, (len(x), 1))
+        points[:, self.across] = wrapped(x) if self.is_map else x
+        if self.up is not None:
+            points[:, self.up] = np.clip(y, -90, 90) if self.is_map else y
+        return points
+
+    def tree_coordinate(self, axis: int, x: Floats, y: Floats) -> Floats:
+        """What the tree compares on `axis`: haversine and cosine trees hold unit vectors."""
+        if self.is_map:
+            lon, lat = np.radians(x), np.radians(y)
+            return np.sin(lat) if axis == 2 else np.cos(lat) * (np.sin if axis else np.cos)(lon)
+        plain = {self.across: x, self.up: y}.get(axis, np.full_like(x, self.through[axis]))
+        return plain / self._length(x, y) if self.metric == "cosine" else plain
+
+    def _length(self, x: Floats, y: Floats) -> Floats:
+        shown = [self.across] if self.up is None else [self.across, self.up]
+        hidden = np.linalg.norm(np.delete(self.through, shown))
+        length = np.hypot(x if self.up is None else np.hypot(x, y), hidden)
+        return np.maximum(length, np.finfo(float).tiny)
+
+    def distance(self, x: Floats, y: Floats, p: float | None) -> Floats:
+        """How far these positions are from `through`, closely enough to draw by."""
+        x0, y0 = self.project(self.through[np.newaxis])
+        if self.metric not in _ORDERS:
+            chord = np.zeros_like(x)
+            for axis in range(3 if self.is_map else len(self.through)):
+                step = self.tree_coordinate(axis, x, y) - self.tree_coordinate(axis, x0, y0)
+                chord = np.hypot(chord, step)
+            if self.is_map:
+                return KM_PER_DEGREE * np.degrees(2 * np.arcsin(np.minimum(chord / 2, 1)))
+            return chord**2 / 2
+        dx = np.abs(x - x0) / self.scale[self.across]
+        if self.up is None:
+            return dx
+        dy = np.abs(y - y0) / self.scale[self.up]
+        order = p or _ORDERS[self.metric]
+        longer = np.maximum(np.maximum(dx, dy), np.finfo(float).tiny)  # keeps powers in range
+        return longer * (1 + (np.minimum(dx, dy) / longer) ** order) ** (1 / order)
+
+    def aspect(self, height: float) -> float:
+        """How much longer a unit is up than across, at this height, for distances to look true."""
+        if self.is_map:
+            return 1 / max(math.cos(math.radians(height)), 0.2)
+        return 1.0 if self.up is None else self.scale[self.across] / self.scale[self.up]
+
+    def around(self, radius: float) -> Window | None:
+        """A window with room around the ball about `through`, or None if that ball has no size."""
+        if self.metric == "cosine" or self.up is None:
+            return None
+        (x,), (y,) = self.project(self.through[np.newaxis])
+        up = 2.2 * radius * (1 / KM_PER_DEGREE if self.is_map else self.scale[self.up])
+        across = 1.4 * up * self.aspect(y)
+        if x + across == x or y + up == y:
+            return None
+        return self._clipped(Window(x - across, x + across, y - up, y + up))
+
+    def covering(self, x: Floats, y: Floats) -> Window:
+        """A window with a margin around these positions."""
+        edges = []
+        for values in (x, y):
+            low, high = (values.min(), values.max()) if len(values) else (0.0, 0.0)
+            margin = (high - low) * (0.04 if len(values) > 100 else 0.15)
+            margin = max(margin, abs(low) * 1e-12) if margin else max(abs(low) * 1e-3, 1)
+            edges += [float(low - margin), float(high + margin)]
+        return self._clipped(Window(*edges))
+
+    def _clipped(self, window: Window) -> Window:
+        if not self.is_map:
+            return window
+        left, right = np.clip(window[:2], self.meridian - 180, self.meridian + 180)
+        bottom, top = np.clip(window[2:], -90, 90)
+        return Window(left, right, bottom, top)
+
+
+def wrapped(lon: Any, meridian: float = 0.0) -> Any:
+    """The same longitudes, within 180 degrees of `meridian`."""
+    return lon - 360 * np.round((lon - meridian) / 360)

@@ -1,0 +1,151 @@
+"""A store's points as coloured dots or, when there are too many for dots, as a density image."""
+
+from collections.abc import Iterable
+from itertools import repeat
+from typing import Any, NamedTuple
+
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import Normalize, to_rgb
+from matplotlib.lines import Line2D
+
+from kdstore import Store
+from kdstore.plot.plane import Floats, Plane, Window
+from kdstore.plot.style import INK, MUTED, PLAIN, UNKNOWN, VALUES, caption, palette
+
+_MOST_DOTS = 60_000
+_MOST_VECTOR_DOTS = 5_000  # beyond this an SVG holds the dots as an image
+_MOST_IN_LEGEND = 16
+
+
+class Cloud(NamedTuple):
+    """Positions in the picture, and what colours each: a class number or a value, NaN for none."""
+
+    x: Floats
+    y: Floats
+    shade: Floats
+
+    def inside(self, window: Window) -> "Cloud":
+        kept = window.holds(self.x, self.y)
+        return Cloud(self.x[kept], self.y[kept], self.shade[kept])
+
+
+class Colors:
+    """Colours by label, by value, or (`by` is None) all alike."""
+
+    def __init__(self, store: Store, by: str | None) -> None:
+        self.by = by
+        self.classes = store.classes.tolist() if by == "label" else []
+        self._numbers = {label: number for number, label in enumerate(self.classes)}
+        self._values = ScalarMappable(Normalize(), VALUES)
+        self._table = palette(len(self.classes))
+        self._counts = np.zeros(len(self.classes), int)
+        self._unknown = False
+
+    def shades(self, found: Any) -> Floats:
+        """Number an array of labels; values are their own shades."""
+        if self.by != "label":
+            return np.asarray(found, float)
+        numbers = map(self._numbers.get, found.tolist(), repeat(np.nan))
+        return np.fromiter(numbers, float, len(found))
+
+    def fit(self, shades: Floats) -> None:
+        """Spend the most distinct colours on what is in the picture."""
+        known = shades[~np.isnan(shades)]
+        self._unknown = len(known) < len(shades)
+        if self.by == "label":
+            self._counts = np.bincount(known.astype(int), minlength=len(self.classes))
+            if len(self.classes) > _MOST_IN_LEGEND:
+                self._table[self._commonest()] = palette(len(self.classes))
+        elif len(known):
+            self._values.set_clim(known.min(), known.max())
+
+    def _commonest(self) -> Any:
+        return np.argsort(-self._counts, kind="stable")
+
+    def rgb(self, shades: Floats) -> Floats:
+        colors = np.tile(to_rgb(UNKNOWN if self.by else PLAIN), (len(shades), 1))
+        known = ~np.isnan(shades)
+        if self.by == "label":
+            colors[known] = self._table[shades[known].astype(int)]
+        elif self.by == "value" and known.any():
+            colors[known] = self._values.to_rgba(shades[known])[:, :3]
+        return colors
+
+    def key(self, ax: Axes, name: str) -> list[tuple[Artist, str]]:
+        """Legend entries for the commonest labels; values get a colour bar instead."""
+        if self.by == "value":
+            bar = ax.figure.colorbar(
+                self._values, ax=ax, location="bottom", shrink=0.5, aspect=40, pad=0.03
+            )
+            bar.set_label(caption(name), color=INK)
+            bar.ax.tick_params(color=UNKNOWN, labelcolor=MUTED, labelsize="small")
+            bar.ax.spines["outline"].set_visible(False)
+        present = self._commonest()[: np.count_nonzero(self._counts)]
+        named = sorted(present[:_MOST_IN_LEGEND])
+        entries = [(_dot(self._table[i]), caption(self.classes[i])) for i in named]
+        if len(present) > len(named):
+            entries.append((_dot("none"), f"and {len(present) - len(named):,} more"))
+        if self.by and self._unknown:
+            entries.append((_dot(UNKNOWN), f"no {self.by}"))
+        return entries
+
+
+def _dot(color: Any) -> Artist:
+    return Line2D([], [], linestyle="", marker="o", markersize=6, markeredgewidth=0, color=color)
+
+
+def gather(batches: Iterable[Any], plane: Plane, colors: Colors) -> tuple[Cloud, Floats]:
+    """Keep just what is drawn of each record, so that many axes cost no memory. Also the mean."""
+    parts = [np.empty((3, 0))]
+    total = np.zeros_like(plane.through)
+    for records in batches:
+        shades = colors.shades(records.labels if colors.by == "label" else records.values)
+        parts.append(np.stack([*plane.project(records.points), shades]))
+        total += records.points.sum(axis=0, dtype=float)
+    cloud = Cloud(*np.concatenate(parts, axis=1))
+    return cloud, total / max(len(cloud.x), 1)
+
+
+def draw_points(ax: Axes, cloud: Cloud, colors: Colors, window: Window) -> None:
+    count = len(cloud.x)
+    if count > _MOST_DOTS:
+        _draw_density(ax, cloud, colors, window)
+        return
+    order = np.random.default_rng(0).permutation(count)  # or the last class would hide the rest
+    area = float(np.clip(900 / max(count, 1) ** 0.6, 1.5, 50))
+    ax.scatter(
+        cloud.x[order],
+        cloud.y[order],
+        s=area,
+        c=colors.rgb(cloud.shade[order]),
+        edgecolors="white",
+        linewidths=0.4 if area > 8 else 0,
+        rasterized=count > _MOST_VECTOR_DOTS,
+        zorder=4,
+    )
+
+
+def _draw_density(ax: Axes, cloud: Cloud, colors: Colors, window: Window) -> None:
+    """Each cell has the mean colour of its points, and is more opaque the more it holds."""
+    ax.apply_aspect()
+    width, height = (max(int(pixels / 1.5), 1) for pixels in ax.bbox.size)
+    column = (cloud.x - window.left) / (window.right - window.left) * width
+    row = (cloud.y - window.bottom) / (window.top - window.bottom) * height
+    cell = np.minimum(row.astype(int), height - 1) * width + np.minimum(
+        column.astype(int), width - 1
+    )
+    counts = np.bincount(cell, minlength=width * height)
+    image = np.empty((len(counts), 4))
+    for channel, weights in enumerate(colors.rgb(cloud.shade).T):
+        image[:, channel] = np.bincount(cell, weights, len(counts)) / np.maximum(counts, 1)
+    crowded = np.percentile(counts[counts > 0], 98)
+    image[:, 3] = np.where(counts, 0.3 + 0.7 * np.log1p(counts) / np.log1p(crowded), 0)
+    draw_image(ax, image.clip(0, 1).reshape(height, width, 4), window, zorder=2)
+
+
+def draw_image(ax: Axes, image: Floats, window: Window, zorder: int) -> None:
+    """Fill the window with `image`, bottom row first."""
+    ax.imshow(image, extent=window, origin="lower", aspect=ax.get_aspect(), zorder=zorder)

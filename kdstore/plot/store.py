@@ -1,0 +1,197 @@
+"""The picture of a store: its points, and on request its splits, a query and decision regions."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from matplotlib.lines import Line2D
+from numpy.typing import ArrayLike
+
+from kdstore import Neighbors, Store
+from kdstore.errors import InputError
+from kdstore.plot.plane import Plane, Window, wrapped
+from kdstore.plot.points import Colors, draw_image, draw_points, gather
+from kdstore.plot.splits import draw_splits
+from kdstore.plot.style import INK, caption, frame, legend, mark, title
+from kdstore.store import validate
+
+_QUERY_K = 5
+_REGION_TINT = 0.2
+_REGION_BATCH = 2_000_000  # coordinates in one call
+
+
+def plot_store(
+    ax: Axes,
+    store: Store,
+    *,
+    axes: Sequence[int | str] | None = None,
+    window: Sequence[float] | None = None,
+    where: Any = None,
+    color: str | None = None,
+    splits: int = 0,
+    query: ArrayLike | None = None,
+    regions: bool = False,
+    k: int | None = None,
+    radius: float | None = None,
+    p: float | None = None,
+    weights: str | None = None,
+) -> Axes:
+    """Draw the points of `store` that match `where` on `ax`, and return `ax`.
+
+    axes: the two to show, by name or index. A haversine store is a map with longitude across.
+    window: (left, right, bottom, top). The default is all the points, or the query's surroundings.
+    color: "label" or "value". The default is whichever the store has, labels first.
+    splits: how many levels of splitting lines to draw.
+    query: a point to show with its `k` nearest neighbours, or those within `radius`.
+    regions: tint the plane by what `classify` or `regress` predicts with k, radius, p and weights.
+
+    With more than two axes, the points are projected, while splits and regions are those of the
+    slice through the query or, without one, through the mean point.
+    """
+    with store.snapshot():
+        plane = Plane(store, axes)
+        colors = Colors(store, _coloring(store, color))
+        shown = None if window is None else _window(window, plane)
+        hits = None if query is None else _search(store, query, k, radius, p, where)
+        reach = 0.0
+        if hits is not None:
+            plane.through = store._queries(query)[0][0]
+            reach = radius if radius is not None else float(hits.distances.max(initial=0))
+            plane.meridian = wrapped(plane.through[plane.across])
+        if shown:
+            plane.meridian = (shown.left + shown.right) / 2
+        elif hits is not None:
+            shown = plane.around(reach)
+
+        cloud, mean = gather(store.scan(where=where), plane, colors)
+        if hits is None:
+            plane.through = mean
+        if not shown:
+            x, y = plane.project(plane.through[np.newaxis])
+            shown = plane.covering(np.append(cloud.x, x), np.append(cloud.y, y))
+        cloud = cloud.inside(shown)
+        colors.fit(cloud.shade)
+
+        _set_up(ax, plane, shown)
+        draw_points(ax, cloud, colors, shown)
+        entries = colors.key(ax, store.columns.get("value") or "value")
+        if regions:
+            voting = {"k": k, "radius": radius, "p": p, "weights": weights, "where": where}
+            _draw_regions(ax, store, plane, shown, colors, voting)
+        if splits:
+            entries += draw_splits(ax, store, plane, shown, validate.count("splits", splits))
+        if hits is not None:
+            entries += _draw_query(ax, plane, shown, hits, reach, p, store.unit)
+        legend(ax, entries)
+        title(ax, caption(Path(store.path).name), f"{len(cloud.x):,} of {len(store):,} points")
+    return ax
+
+
+def _coloring(store: Store, color: str | None) -> str | None:
+    info = store.info()
+    has = [by for by, count in [("label", info["labelled"]), ("value", info["valued"])] if count]
+    if color is not None and color not in has:
+        raise InputError(
+            f"can't colour by {color!r}: the store's points have "
+            f"{' and '.join(f'a {by}' for by in has) or 'no label and no value'}"
+        )
+    return color or next(iter(has), None)
+
+
+def _window(edges: Sequence[float], plane: Plane) -> Window:
+    if len(edges) == 4:
+        left, right, bottom, top = map(float, edges)
+        if plane.is_map and right < left:
+            right += 360  # across the antimeridian
+        if 0 < right - left < np.inf and 0 < top - bottom < np.inf:
+            return Window(left, right, bottom, top)
+    raise InputError(
+        f"the window is {list(edges)}; give left, right, bottom, top, each pair finite and rising"
+    )
+
+
+def _search(
+    store: Store, query: Any, k: int | None, radius: float | None, p: float | None, where: Any
+) -> Neighbors:
+    if np.ndim(query) != 1:
+        raise InputError(
+            f"a picture takes one query point, not an array of shape {np.shape(query)}"
+        )
+    if radius is None:
+        return store.nearest(query, _QUERY_K if k is None else k, p=p, where=where)
+    return store.within(query, radius, limit=k, p=p, where=where)
+
+
+def _set_up(ax: Axes, plane: Plane, window: Window) -> None:
+    ax.set_xlim(window.left, window.right)
+    ax.set_ylim(window.bottom, window.top)
+    up = "" if plane.up is None else caption(plane.names[plane.up])
+    frame(ax, caption(plane.names[plane.across]), up)
+    if plane.up is None:
+        ax.set_yticks([])
+        return
+    # Circles look round, unless that would squeeze the picture into a strip.
+    aspect = plane.aspect((window.bottom + window.top) / 2)
+    if 1 / 3 < aspect * (window.top - window.bottom) / (window.right - window.left) < 2:
+        ax.set_aspect(aspect)
+    if plane.is_map:
+        ax.set(xlabel="longitude", ylabel="latitude")
+        ax.xaxis.set_major_formatter(lambda lon, _: _degrees(wrapped(lon), "W", "E"))
+        ax.yaxis.set_major_formatter(lambda lat, _: _degrees(lat, "S", "N"))
+
+
+def _degrees(angle: float, negative: str, positive: str) -> str:
+    angle = round(angle, 8)
+    side = "" if abs(angle) in (0, 180) else negative if angle < 0 else positive
+    return f"{abs(angle):.10g}°{side}"
+
+
+def _draw_regions(
+    ax: Axes, store: Store, plane: Plane, window: Window, colors: Colors, voting: dict[str, Any]
+) -> None:
+    predict = store.regress if colors.by == "value" else store.classify
+    side = 700 if store.dims <= 3 else 250 if store.dims <= 32 else 80  # more axes, slower queries
+    x, y = (grid.ravel() for grid in window.grid(side, centres=True))
+    step = _REGION_BATCH // max(store.dims, voting["k"] or 0, 20) + 1
+    shades = np.concatenate(
+        [
+            colors.shades(predict(plane.lift(x[i : i + step], y[i : i + step]), **voting))
+            for i in range(0, len(x), step)
+        ]
+    )
+    image = np.column_stack([colors.rgb(shades), np.where(np.isnan(shades), 0, _REGION_TINT)])
+    draw_image(ax, image.reshape(side, side, 4), window, zorder=1)
+
+
+def _draw_query(
+    ax: Axes,
+    plane: Plane,
+    window: Window,
+    hits: Neighbors,
+    reach: float,
+    p: float | None,
+    unit: str,
+) -> list[tuple[Artist, str]]:
+    """The query, spokes to its neighbours, and the circle that no other point is inside."""
+    (x0,), (y0,) = plane.project(plane.through[np.newaxis])
+    x, y = plane.project(hits.points)
+    spokes = [[(x0, y0), end] for end in zip(x, y, strict=True)]
+    ax.add_collection(LineCollection(spokes, colors=INK, linewidths=0.6, zorder=3), autolim=False)
+    (rings,) = ax.plot(x, y, "o", color=INK, markersize=9, markerfacecolor="none", zorder=5)
+    star = mark(ax, x0, y0)
+
+    grid = window.grid(400)
+    distances = plane.distance(*grid, p)
+    if distances.min() < reach < distances.max():
+        ax.contourf(*grid, distances, [-1, reach], colors="white", alpha=0.45, zorder=1.5)
+        ax.contour(*grid, distances, [reach], colors=INK, linewidths=1.2, linestyles="--", zorder=3)
+    circle = Line2D([], [], color=INK, linewidth=1.2, linestyle="--")
+    return [
+        (star, "query"),
+        (rings, f"{len(x):,} nearest"),
+        (circle, f"{reach:.5g} {unit}".strip()),
+    ]

@@ -1,0 +1,45 @@
+"""The picture of a tuning run: score against k, or against radius."""
+
+from typing import Any
+
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from kdstore.learning import Tuning
+from kdstore.plot.style import UNKNOWN, frame, legend, mark, palette, title
+
+
+def plot_tuning(ax: Axes, tuning: Tuning) -> Axes:
+    """Draw a curve for each p and weighting on `ax`, mark the winner, and return `ax`.
+
+    If both k and radius were tried, the curves run along the one that won.
+    """
+    along = "radius" if tuning.best["k"] is None else "k"
+    curves: dict[str, list[tuple[float, float]]] = {}
+    for row in tuning.scores:
+        if row[along] is not None:
+            curves.setdefault(_name(row), []).append((row[along], row["score"]))
+
+    entries: list[tuple[Artist, str]] = []
+    for (name, curve), color in zip(curves.items(), palette(len(curves)), strict=True):
+        (line,) = ax.plot(*zip(*curve, strict=True), color=color, marker="o", markersize=3.5)
+        entries.append((line, name))
+    is_share = tuning.measure == "accuracy"
+    score = format(tuning.score, ".2%" if is_share else ".4g")
+    star = mark(ax, tuning.best[along], tuning.score)
+    legend(ax, [*entries, (star, f"best: {score} at {along} = {tuning.best[along]:g}")])
+
+    frame(ax, along, "accuracy" if is_share else "RMSE")
+    ax.grid(axis="y", color=UNKNOWN, linewidth=0.4, alpha=0.6)
+    ax.spines[["top", "right"]].set_visible(False)
+    if along == "k":
+        ax.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
+    if is_share:
+        ax.yaxis.set_major_formatter(PercentFormatter(1))
+    title(ax, "Cross-validation", f"{tuning.points:,} points scored")
+    return ax
+
+
+def _name(row: dict[str, Any]) -> str:
+    return f"{row['weights']} weights" + ("" if row["p"] is None else f", p = {row['p']:g}")
