@@ -1,0 +1,141 @@
+"""Find the table in rows of text cells, as a CSV file or a sheet has them."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from kdstore.files.formulas import unguard
+from kdstore.files.table import Chunk, Reading, fold, shown
+
+SAMPLE_ROWS = 200
+NUMBER_LIKE = re.compile(r"\s*[+\u2212-]?(?:\d[\d.,]*|[.,]\d+)(?:[eE][+-]?\d+)?\s*")
+_USUAL_NAMES = {"id", "label", "value", "class", "target", "x", "y", "z"}
+_USUAL_NAMES |= {"lat", "latitude", "lon", "lng", "long", "longitude"}
+
+Row = Sequence[str]
+
+
+class Header(NamedTuple):
+    """The columns' names ("" for none), and how many rows come before the data."""
+
+    names: list[str]
+    skip: int
+    blank: frozenset[int]
+
+
+def find_header(rows: Sequence[Row], reading: Reading) -> Header:
+    """Tell titles, the header and the data apart in the first rows of a file."""
+    filled = [i for i, row in enumerate(rows) if _width(row)]
+    if not filled:
+        return Header([], len(rows), frozenset())
+    reading.check_width(max(map(_width, rows)))
+    at, is_header = _table_start(rows, filled, reading)
+    if at != filled[0]:
+        first = shown(next(filter(None, rows[filled[0]])))
+        reading.note(f"{reading.name}: skipped the text above the table, which starts {first}")
+    data = [rows[i] for i in filled if i >= at + is_header]
+    if is_header:
+        names = [unguard(cell.strip()) for cell in rows[at][: _width(rows[at])]]
+    else:
+        names = [""] * Counter(map(_width, data)).most_common(1)[0][0]
+    unnamed = [i for i, name in enumerate(names) if not name]
+    blank = [i for i in unnamed if not any(i < len(row) and row[i] for row in data)]
+    return Header(names, at + is_header, frozenset(blank))
+
+
+def _width(row: Row) -> int:
+    """The row's length without the empty cells at its end."""
+    width = len(row)
+    while width and not row[width - 1].strip():
+        width -= 1
+    return width
+
+
+def _numbers(row: Row) -> set[int]:
+    return {i for i, cell in enumerate(row) if NUMBER_LIKE.fullmatch(cell)}
+
+
+def _table_start(rows: Sequence[Row], filled: list[int], reading: Reading) -> tuple[int, bool]:
+    """The table's first row, and whether it is a header."""
+    stated = reading.options.header
+    last = [rows[i] for i in filled[len(filled) // 3 :][-20:]]
+    votes = Counter(column for row in last for column in _numbers(row))
+    numeric = {column for column, count in votes.items() if 2 * count >= len(last)}
+    width = Counter(map(_width, last)).most_common(1)[0][0]
+
+    def is_title(row: Row) -> bool:
+        lone = sum(map(bool, row)) == 1 and width > 1 and not _numbers(row)
+        return lone or row[0].startswith("#")
+
+    # Only what comes before the first row of data can be a title, so no data is ever skipped.
+    above = []
+    for i in filled:
+        row = rows[i]
+        if 2 * len(_numbers(row) & numeric) > len(numeric) and not is_title(row):
+            break
+        above.append(i)
+    untitled = next((i for i in filled if not is_title(rows[i])), filled[0])
+    if stated is False:
+        return untitled, False
+
+    def known(row: Row) -> tuple[int, int]:
+        names = set(map(fold, row))
+        return len(names & reading.expected), len(names & _USUAL_NAMES)
+
+    def could_be_header(row: Row) -> bool:
+        needed = [i for i in numeric if i]  # the first column may be an unnamed index
+        named = sum(i < len(row) and bool(row[i]) for i in needed)
+        return not _numbers(row) & numeric and 2 * named >= len(needed) and not is_title(row)
+
+    def merit(i: int) -> tuple[object, ...]:
+        touches_data = all(j in filled for j in range(i, above[-1] + 1))
+        return known(rows[i]), _width(rows[i]) >= width, touches_data, -i
+
+    if candidates := [i for i in above if could_be_header(rows[i])]:
+        return max(candidates, key=merit), True
+    if not numeric:
+        return untitled, True
+    first = rows[untitled]
+    words = [cell for i, cell in enumerate(first) if i in numeric and i not in _numbers(first)]
+    if stated or any(known(words)):  # such as id,2019,2020
+        return untitled, True
+    return untitled, _is_numbered_header(first, [rows[i] for i in filled if i > untitled], reading)
+
+
+def _is_numbered_header(row: Row, data: list[Row], reading: Reading) -> bool:
+    """pandas names columns 0, 1, 2. Only after its unnamed index is that sure to be a header."""
+    cells = list(row[: _width(row)])
+    count = list(map(str, range(len(cells))))
+    if len(cells) > 1 and cells == ["", *count[:-1]] and all(other[0] for other in data):
+        return True
+    if cells == count and len(cells) * len(data) >= 6:
+        whole = (cell.lstrip("-").isdigit() for other in data for cell in other)
+        if not any(whole):
+            raise reading.error(
+                f"its first row, {shown(','.join(cells))}, could be a header or a point. "
+                "Say which with --header or --no-header"
+            )
+    return False
+
+
+def rows_to_chunk(rows: list[Row], lines: Sequence[int], width: int, reading: Reading) -> Chunk:
+    """Turn rows into columns. Blank rows go, and a row of another width is a bad row."""
+    if set(map(len, rows)) != {width} or not all(map(any, rows)):
+        kept = []
+        for i, row in enumerate(rows):
+            used = _width(row)
+            if used and len(row) >= width >= used:
+                kept.append(i)
+            elif used:
+                found = used if used > width else len(row)
+                reading.reject(
+                    lines[i],
+                    f"the row has {found} cell{'s' * (found != 1)} where the table has {width}: "
+                    f"{shown(' | '.join(row[:30]))} (if the file was split wrongly, "
+                    "see --delimiter and --skip-lines)",
+                )
+        rows, lines = [rows[i][:width] for i in kept], [lines[i] for i in kept]
+    return Chunk([list(column) for column in zip(*rows, strict=True)], np.asarray(lines))

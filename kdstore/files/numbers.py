@@ -1,0 +1,161 @@
+"""Read cells as numbers, a column at a time."""
+
+import contextlib
+import math
+import re
+from collections import Counter
+from collections.abc import Sequence
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import orjson
+from numpy.typing import NDArray
+
+from kdstore.errors import InputError
+from kdstore.files.table import Cells, shown
+
+MISSING_WORDS = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none", "-"})
+INT64 = range(-(2**63), 2**63)
+_PLAIN_INT = re.compile(r"0|-?[1-9][0-9]{0,18}")
+# No leading zeros, and no plus before a whole number: those are postcodes and phone numbers.
+_FRACTION = re.compile(
+    r"[+-]?(?:(?:0|[1-9][0-9]*)(?:\.[0-9]*|(?=[eE]))|\.[0-9]+)([eE][+-]?[0-9]+)?"
+)
+_LONG_INT = re.compile(r",-?[0-9]{19,},")
+_MARKED = re.compile(r"\0\s*[+\u2212-]?([0-9]*)([.,])([0-9]+)([eE][+-]?[0-9]+)?\s*(?=\0)")
+
+
+def _json_numbers(joined: str, count: int, allowed: bytes = b"0123456789,-+.eE") -> Any:
+    """The numbers in "1,2.5,3", or None unless all are written as JSON writes them.
+
+    For speed: orjson reads a whole column in one call, and rounds exactly as `float` does.
+    """
+    text = joined.encode("ascii", "replace")
+    if text.translate(None, allowed) or b"-0," in text or text.endswith(b"-0"):
+        return None  # JSON would read -0 as the integer 0
+    try:
+        numbers = orjson.loads(b"[%s]" % text)
+    except orjson.JSONDecodeError:
+        return None
+    return numbers if len(numbers) == count else None
+
+
+def plain_int(cell: str) -> int | None:
+    """The integer, if the cell is a plainly written int64: 7, not 07 or 7.0."""
+    return int(cell) if _PLAIN_INT.fullmatch(cell) and int(cell) in INT64 else None
+
+
+def plain_ints(cells: Sequence[str]) -> NDArray[np.int64] | None:
+    """All the cells as integers, if each is a `plain_int`."""
+    numbers = _json_numbers(",".join(cells), len(cells), b"0123456789,-")
+    if numbers is None:
+        return None
+    with contextlib.suppress(OverflowError):
+        array = np.array(numbers, dtype=np.int64)
+        # orjson turns what is just below the range into a float, which rounds back into it.
+        if array.min(initial=0) > INT64[0] or None not in map(plain_int, cells):
+            return array
+    return None
+
+
+def is_missing(cell: Any) -> bool:
+    """Whether a cell among numbers says that there is none."""
+    if isinstance(cell, str):
+        return cell.strip().lower() in MISSING_WORDS
+    return cell is None or (isinstance(cell, float) and math.isnan(cell))
+
+
+class Numbers:
+    """Reads the numbers of one file, which has one decimal mark throughout."""
+
+    def __init__(self, mark: str | None = None) -> None:
+        if mark not in (None, ".", ","):
+            raise InputError(f"the decimal mark is '.' or ',', not {mark!r}")
+        self.mark = mark
+
+    def settle(self, columns: Sequence[Cells], *, doubt: str | None = None) -> None:
+        """Take the decimal mark from these cells if they show it; `doubt` is for 1,234."""
+        if self.mark:
+            return
+        sure: Counter[str] = Counter()
+        seen = set()
+        for column in columns:
+            text = "\0".join(["", *column, ""])
+            if "." in text or "," in text:
+                for whole, mark, fraction, exponent in (
+                    found.groups() for found in islice(_MARKED.finditer(text), 200)
+                ):
+                    seen.add(mark)
+                    grouped = len(fraction) == 3 and 0 < len(whole) <= 3 and whole[0] != "0"
+                    sure[mark] += bool(exponent) or not grouped
+        if sure.total():
+            self.mark = sure.most_common(1)[0][0]
+        elif seen:
+            self.mark = doubt if "," in seen else "."
+
+    def floats(self, columns: Sequence[Cells], textual: bool) -> NDArray[Any]:
+        """The columns side by side, with NaN for each cell that isn't a number."""
+        if textual:
+            count = len(columns) * len(columns[0])
+            numbers = _json_numbers(",".join(map(self._joined, columns)), count)
+            if numbers is not None:
+                return np.fromiter(numbers, np.float64, count).reshape(len(columns), -1).T
+        return np.column_stack([self._column(column, textual) for column in columns])
+
+    def _column(self, cells: Cells, textual: bool) -> NDArray[Any]:
+        if isinstance(cells, np.ndarray):
+            return cells
+        with contextlib.suppress(ValueError, OverflowError):
+            if textual and self.mark != "," and "_" not in "".join(cells):
+                return np.fromiter(map(float, cells), np.float64, len(cells))
+            if not textual and set(map(type, cells)) <= {int, float}:
+                return np.array(cells, dtype=np.float64)
+        return np.fromiter(map(self.real, cells), np.float64, len(cells))
+
+    def real(self, cell: Any) -> float:
+        """Python's `float` of the cell, or NaN."""
+        if isinstance(cell, str):
+            cell = None if "_" in cell else self._pointed(cell)
+        try:
+            return math.nan if isinstance(cell, bool) else float(cell)
+        except (TypeError, ValueError, OverflowError):
+            return math.nan
+
+    def exact(self, cell: str) -> int | float | None:
+        """The cell as an int or a float, if that loses nothing that was written."""
+        cell = self._pointed(cell.strip())
+        if _FRACTION.fullmatch(cell):
+            return number if math.isfinite(number := float(cell)) else None
+        return plain_int(cell)
+
+    def all_exact(self, cells: Sequence[str]) -> list[int | float] | None:
+        """`exact` of every cell, quickly; or None, if they need a closer look."""
+        joined = self._joined(cells)
+        numbers = _json_numbers(joined, len(cells))
+        if numbers and max(max(numbers), -min(numbers)) >= 1e18 and _LONG_INT.search(f",{joined},"):
+            return None
+        return numbers
+
+    def _pointed(self, cell: str) -> str:
+        cell = cell.replace("\u2212", "-")
+        return cell.replace(".", "?").replace(",", ".") if self.mark == "," else cell
+
+    def _joined(self, cells: Any) -> str:
+        if self.mark == ",":
+            return self._pointed("\0".join(cells)).replace("\0", ",")
+        return ",".join(cells)
+
+    def complaint(self, cell: Any) -> str:
+        """What is wrong with a cell that gave no finite number."""
+        if cell is None or (isinstance(cell, str) and not cell.strip()):
+            return "is empty"
+        found = _MARKED.match(f"\0{cell}\0") if isinstance(cell, str) else None
+        if found and self.mark is None and found[2] == ",":
+            return f"has {shown(cell)}, whose comma may mark thousands (if not, give --decimal ,)"
+        if found and self.mark and found[2] != self.mark:
+            return (
+                f"has {shown(cell)}, but the file's decimal mark is {self.mark!r} "
+                "(--decimal sets it; thousands separators are not read)"
+            )
+        return f"has {shown(cell)}, which is not a finite number"
