@@ -1,3 +1,47 @@
 """Labelled points and a kd-tree over them in one SQLite file."""
 
+from kdstore.errors import (
+    BusyError,
+    DamagedError,
+    DuplicateIdError,
+    ExistsError,
+    FormatError,
+    InputError,
+    KdstoreError,
+    MissingExtraError,
+    NotFoundError,
+    ReadOnlyError,
+    RowError,
+    StateError,
+    StorageError,
+    UnknownIdError,
+)
+from kdstore.store.results import Explanation, NeighborLists, Neighbors, Pairs, Records
+from kdstore.store.store import Store, create, open
+
 __version__ = "0.1.0"
+
+__all__ = [
+    "BusyError",
+    "DamagedError",
+    "DuplicateIdError",
+    "ExistsError",
+    "Explanation",
+    "FormatError",
+    "InputError",
+    "KdstoreError",
+    "MissingExtraError",
+    "NeighborLists",
+    "Neighbors",
+    "NotFoundError",
+    "Pairs",
+    "ReadOnlyError",
+    "Records",
+    "RowError",
+    "StateError",
+    "StorageError",
+    "Store",
+    "UnknownIdError",
+    "create",
+    "open",
+]

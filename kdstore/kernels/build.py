@@ -1,0 +1,185 @@
+"""Build a balanced subtree by medians, and take one apart again."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from kdstore.kernels.engine import Array, helper, kernel
+from kdstore.kernels.layout import (
+    HIGH,
+    LOW,
+    NO_ID,
+    STUB,
+    Arena,
+    Batch,
+    coordinate,
+    first_place,
+    following,
+    give_block,
+    give_children,
+    put,
+    release,
+    set_split,
+    take,
+)
+from kdstore.kernels.order import select
+
+SPLITS = ("range", "variance", "cycle")
+RANGE, VARIANCE, CYCLE = range(3)
+
+
+class Bench(NamedTuple):
+    """Working memory for a build."""
+
+    rule: int
+    scale: Array  # one divisor an axis
+    keys: Array  # one a point, as is order
+    order: Array
+    stack: Array
+    moments: Array  # two numbers an axis
+
+
+@helper
+def summarize(arena: Arena, slot: int) -> bool:
+    """Derive a node's box, smallest id and weight from what is below. True if any changed."""
+    node, entry, box = arena.nodes[slot], arena.ledger[slot], arena.boxes[slot]
+    sides = 2 if node.axis >= 0 else 0
+    min_id, weight = NO_ID, 0 if sides else 1
+    for lane in range(node.count):
+        min_id = min(min_id, arena.ids[first_place(arena, slot) + lane])
+    for child in range(node.child, node.child + sides):
+        min_id = min(min_id, arena.ledger[child].min_id)
+        weight += arena.ledger[child].weight
+    changed = min_id != entry.min_id or weight != entry.weight
+    entry.min_id, entry.weight = min_id, weight
+    for axis in range(box.shape[1]):
+        low, high = arena.tally[0].highest, arena.tally[0].lowest
+        for lane in range(node.count):
+            x = np.float64(coordinate(arena, slot, lane, axis))
+            low, high = min(low, x), max(high, x)
+        for child in range(node.child, node.child + sides):
+            low = min(low, np.float64(arena.boxes[child, LOW, axis]))
+            high = max(high, np.float64(arena.boxes[child, HIGH, axis]))
+        changed = changed or low != box[LOW, axis] or high != box[HIGH, axis]
+        box[LOW, axis], box[HIGH, axis] = low, high
+    if sides:
+        set_split(arena, slot)
+    return changed
+
+
+@helper
+def choose_axis(coords: Array, low: int, high: int, depth: int, bench: Bench) -> int:
+    dims = coords.shape[1]
+    if bench.rule == CYCLE:
+        return depth % dims
+    a, b, origin = bench.moments[0], bench.moments[1], coords[bench.order[low]]
+    for axis in range(dims):
+        a[axis] = b[axis] = 0.0
+    for i in range(low, high):
+        point = coords[bench.order[i]]
+        for axis in range(dims):
+            x = np.float64(point[axis]) - np.float64(origin[axis])
+            if bench.rule == RANGE:
+                a[axis], b[axis] = min(a[axis], x), max(b[axis], x)
+            else:
+                a[axis], b[axis] = a[axis] + x, b[axis] + x * x
+    best, widest = 0, -1.0
+    for axis in range(dims):
+        spread = b[axis] - a[axis]
+        if bench.rule == VARIANCE:
+            spread = np.sqrt(max(b[axis] - a[axis] * (a[axis] / (high - low)), 0.0))
+        if spread / bench.scale[axis] > widest:
+            best, widest = axis, spread / bench.scale[axis]
+    return best
+
+
+@helper
+def branch(arena: Arena, slot: int, batch: Batch, low: int, high: int, bench: Bench) -> int:
+    """Make a slot an inner node on the median of `order[low:high]`, and return where that is."""
+    axis = choose_axis(batch.coords, low, high, arena.ledger[slot].depth, bench)
+    for i in range(low, high):
+        bench.keys[i] = batch.coords[bench.order[i], axis]
+    middle = low + (high - low) // 2
+    select(bench.keys, bench.order, batch.ids, low, high, middle)
+    arena.nodes[slot].axis, arena.nodes[slot].count = axis, 1
+    put(arena, slot, 0, batch, bench.order[middle])
+    give_children(arena, slot)
+    return middle
+
+
+@helper
+def build(arena: Arena, root: int, batch: Batch, size: int, bench: Bench, levels: int) -> None:
+    """Grow an empty leaf into a tree over the first `size` points, cut off after `levels`."""
+    for i in range(size):
+        bench.order[i] = i
+    slot, low, high, top = root, 0, size, 0
+    while True:
+        while high - low > arena.leaf_size and top < levels:
+            bench.stack[top], high = high, branch(arena, slot, batch, low, high, bench)
+            top += 1
+            arena.dirty[slot] = True
+            slot = arena.nodes[slot].child
+        if high > low and top < levels:
+            give_block(arena, slot)
+            arena.nodes[slot].count = high - low
+            arena.dirty[slot] = True
+            for lane in range(high - low):
+                put(arena, slot, lane, batch, bench.order[low + lane])
+        while True:  # a finished right child finishes its parent
+            summarize(arena, slot)
+            if slot == root:
+                return
+            if slot % 2 == 0:
+                break
+            slot = arena.ledger[slot].parent
+            top -= 1
+        slot, low, high = slot + 1, high + 1, bench.stack[top - 1]
+
+
+@helper
+def collect(arena: Arena, root: int, out: Batch) -> int:
+    """Copy the points of a loaded subtree into a batch, and return how many."""
+    size, slot = 0, root
+    while slot >= 0:
+        for lane in range(arena.nodes[slot].count):
+            take(arena, slot, lane, out, size + lane)
+        size += arena.nodes[slot].count
+        slot = following(arena, slot, root)
+    return size
+
+
+@kernel
+def gather(arena: Arena, root: int, out: Batch) -> None:
+    collect(arena, root, out)
+
+
+@kernel
+def survey(arena: Arena, roots: Array, sizes: Array) -> None:
+    """Count the points under each root, and ask for the stubs among them."""
+    for i in range(len(roots)):
+        sizes[i], slot = 0, int(roots[i])
+        while slot >= 0:
+            sizes[i] += arena.nodes[slot].count
+            if arena.nodes[slot].axis == STUB:
+                arena.wanted[slot] = True
+            slot = following(arena, slot, roots[i])
+
+
+@kernel
+def regrow(
+    arena: Arena, roots: Array, extra: Batch, offsets: Array, pile: Batch, bench: Bench, levels: int
+) -> None:
+    """Build each loaded subtree anew, with `extra[offsets[i]:offsets[i + 1]]` added to root i."""
+    for i in range(len(roots)):
+        root = int(roots[i])
+        size = collect(arena, root, pile)
+        for row in range(offsets[i], offsets[i + 1]):
+            for axis in range(extra.coords.shape[1]):
+                pile.coords[size, axis] = extra.coords[row, axis]
+            pile.ids[size], pile.labels[size] = extra.ids[row], extra.labels[row]
+            pile.values[size] = extra.values[row]
+            size += 1
+        release(arena, root, 0, True)
+        build(arena, root, pile, size, bench, levels)
+        if root != 0:
+            arena.dirty[arena.ledger[root].parent] = True  # it names the root's row, which is new

@@ -1,0 +1,163 @@
+"""Turn nodes into the numbers that their rows hold, and back. docs/format.md has the layout."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from kdstore.kernels.engine import Array, helper, kernel
+from kdstore.kernels.layout import (
+    LEAF,
+    MAX_DEPTH,
+    NO_LABEL,
+    Arena,
+    coordinate,
+    first_place,
+    free_block,
+    give_block,
+    give_children,
+    record,
+    release,
+    set_coordinate,
+    set_split,
+)
+
+HEAD = record(id="i8", axis="i8", left_id="i8", right_id="i8", weight="i8", min_id="i8")
+WIDE_IDS, HAS_LABELS, HAS_VALUES = 1, 2, 4  # the flags in a body's second word
+WORD = 0xFFFFFFFF
+SIGN = 0x80000000
+
+
+class Packed(NamedTuple):
+    """Rows, column by column. Row i has `points[point_ends[i]:point_ends[i + 1]]`, and so on."""
+
+    heads: Array
+    points: Array
+    point_ends: Array
+    words: Array  # the bodies, as uint32
+    word_ends: Array
+
+
+@helper
+def flags_of(arena: Arena, base: int, size: int) -> int:
+    flags = 0
+    for place in range(base, base + size):
+        flags |= WIDE_IDS * int(not 0 <= arena.ids[place] <= WORD)
+        flags |= HAS_LABELS * int(arena.labels[place] != NO_LABEL)
+        flags |= HAS_VALUES * int(not np.isnan(arena.values[place]))
+    return flags
+
+
+@helper
+def words_a_point(flags: int) -> int:
+    wide, labels, values = flags & WIDE_IDS, flags & HAS_LABELS, flags & HAS_VALUES
+    return 1 + int(wide != 0) + int(labels != 0) + 2 * int(values != 0)
+
+
+@kernel
+def pack(arena: Arena, slots: Array, value_words: Array, out: Packed) -> None:
+    """Write out nodes that have their rows. `value_words` is `arena.values` seen as uint32."""
+    at = word = out.point_ends[0] = out.word_ends[0] = 0
+    for i in range(len(slots)):
+        slot = int(slots[i])
+        node, entry, head = arena.nodes[slot], arena.ledger[slot], out.heads[i]
+        inner = node.axis >= 0
+        head.id, head.axis, head.weight, head.min_id = (
+            entry.row,
+            node.axis,
+            entry.weight,
+            entry.min_id,
+        )
+        head.left_id = arena.ledger[node.child].row if inner else 0
+        head.right_id = arena.ledger[node.child + 1].row if inner else 0
+        size, base = 1 if inner else node.count, first_place(arena, slot)
+        for axis in range(arena.boxes.shape[2]):
+            for lane in range(size):
+                out.points[at + lane] = coordinate(arena, slot, lane, axis)
+            at += size
+        flags = flags_of(arena, base, size)
+        out.words[word], out.words[word + 1] = node.count, flags
+        word += 2
+        for place in range(base, base + size):
+            out.words[word] = int(arena.ids[place]) & WORD
+            word += 1
+            if flags & WIDE_IDS:
+                out.words[word] = int(arena.ids[place]) >> 32 & WORD
+                word += 1
+            if flags & HAS_LABELS:
+                out.words[word] = int(arena.labels[place]) + 1
+                word += 1
+            if flags & HAS_VALUES:
+                out.words[word] = value_words[2 * place]
+                out.words[word + 1] = value_words[2 * place + 1]
+                word += 2
+        out.point_ends[i + 1], out.word_ends[i + 1] = at, word
+
+
+@helper
+def is_sound(arena: Arena, slot: int, rows: Packed, i: int) -> bool:
+    """Whether row i can be unpacked without an index leaving its array."""
+    head, word, dims = rows.heads[i], rows.word_ends[i], arena.boxes.shape[2]
+    if rows.word_ends[i + 1] - word < 2 or not LEAF <= head.axis < dims or head.weight < 1:
+        return False
+    count, inner = np.int64(rows.words[word]), head.axis >= 0
+    size = 1 if inner else count
+    return (
+        (0 <= count <= 1 if inner else 1 <= count <= arena.leaf_size)
+        and arena.ledger[slot].depth < MAX_DEPTH
+        and rows.point_ends[i + 1] - rows.point_ends[i] == size * dims
+        and rows.word_ends[i + 1] - word == 2 + size * words_a_point(np.int64(rows.words[word + 1]))
+    )
+
+
+@helper
+def link(arena: Arena, slot: int, rows: Packed, i: int) -> None:
+    """Give a stub its kind and children. A stale node keeps the children that are still its own."""
+    node, head = arena.nodes[slot], rows.heads[i]
+    if head.axis >= 0:
+        free_block(arena, slot)
+        if node.child == 0:
+            give_children(arena, slot)
+    for side in range(2 if head.axis >= 0 else 1):
+        target = node.child + side if head.axis >= 0 else slot
+        row = head.id if head.axis < 0 else head.right_id if side else head.left_id
+        if head.axis < 0 or arena.ledger[target].row != row:
+            release(arena, target, row, False)
+    if head.axis < 0:
+        give_block(arena, slot)
+    node.axis = head.axis
+    arena.ledger[slot].weight, arena.ledger[slot].min_id = head.weight, head.min_id
+
+
+@kernel
+def unpack(arena: Arena, slots: Array, value_words: Array, rows: Packed) -> int:
+    """Fill stubs, whose boxes are set, from their rows. Returns the first unsound row, or -1."""
+    for i in range(len(slots)):
+        slot = int(slots[i])
+        if not is_sound(arena, slot, rows, i):
+            return i
+        link(arena, slot, rows, i)
+        node, at, word = arena.nodes[slot], rows.point_ends[i], rows.word_ends[i]
+        node.count, flags = rows.words[word], np.int64(rows.words[word + 1])
+        size, base = 1 if node.axis >= 0 else node.count, first_place(arena, slot)
+        for axis in range(arena.boxes.shape[2]):
+            for lane in range(size):
+                set_coordinate(arena, slot, lane, axis, rows.points[at + lane])
+            at += size
+        word += 2
+        for place in range(base, base + size):
+            arena.ids[place], arena.labels[place] = rows.words[word], NO_LABEL
+            arena.values[place] = np.nan
+            word += 1
+            if flags & WIDE_IDS:
+                arena.ids[place] += ((np.int64(rows.words[word]) ^ SIGN) - SIGN) << 32
+                word += 1
+            if flags & HAS_LABELS:
+                arena.labels[place] = np.int64(rows.words[word]) % SIGN - 1
+                word += 1
+            if flags & HAS_VALUES:
+                value_words[2 * place] = rows.words[word]
+                value_words[2 * place + 1] = rows.words[word + 1]
+                word += 2
+        if node.axis >= 0:
+            set_split(arena, slot)
+    return -1

@@ -1,0 +1,115 @@
+"""Add points to leaves, take points out, and bring the nodes above up to date."""
+
+from kdstore.kernels.build import summarize
+from kdstore.kernels.engine import Array, helper, kernel
+from kdstore.kernels.layout import (
+    LEAF,
+    STUB,
+    Arena,
+    Batch,
+    coordinate,
+    drop_row,
+    first_place,
+    free_block,
+    give_block,
+    put,
+    set_coordinate,
+)
+
+BALANCE = 0.7  # the most of a subtree's weight that one side may have
+SPARSE = 0.75  # two leaves merge when they would fill no more of one than this
+
+
+@kernel
+def locate(arena: Arena, batch: Batch, slots: Array) -> None:
+    """Move each point down from its slot to the node that holds it or would, or to a stub."""
+    for i in range(len(slots)):
+        slot, key = int(slots[i]), batch.ids[i]
+        node = arena.nodes[slot]
+        while node.axis >= 0 and not (node.count and arena.ids[slot] == key):
+            x = batch.coords[i, node.axis]
+            right = key >= arena.ids[slot] if x == node.split else x > node.split
+            slot = node.child + int(right)
+            node = arena.nodes[slot]
+        if node.axis == STUB:
+            arena.wanted[slot] = True
+        slots[i] = slot
+
+
+@helper
+def touch(arena: Arena, slot: int) -> None:
+    """Mark a node as changed. A leaf with no points has no row, which its parent must record."""
+    arena.dirty[slot] = arena.nodes[slot].axis >= 0 or arena.nodes[slot].count > 0
+    if not arena.dirty[slot]:
+        free_block(arena, slot)
+        drop_row(arena, slot)
+    if slot != 0 and arena.ledger[slot].row == 0:
+        arena.dirty[arena.ledger[slot].parent] = True
+
+
+@kernel
+def append(arena: Arena, batch: Batch, slots: Array, spilled: Array) -> bool:
+    """Put each point in its leaf, or mark it spilled. False if the tree has one already."""
+    for i in range(len(slots)):
+        node = arena.nodes[slots[i]]
+        if node.axis != LEAF:
+            return False
+        spilled[i] = node.count == arena.leaf_size
+        if not spilled[i]:
+            give_block(arena, slots[i])
+            put(arena, slots[i], node.count, batch, i)
+            node.count += 1
+            touch(arena, slots[i])
+    return True
+
+
+@kernel
+def remove(arena: Arena, batch: Batch, slots: Array) -> bool:
+    """Take each point out of its node. False if one isn't there."""
+    for i in range(len(slots)):
+        slot = int(slots[i])
+        node, base, lane = arena.nodes[slot], first_place(arena, slot), 0
+        while lane < node.count and arena.ids[base + lane] != batch.ids[i]:
+            lane += 1
+        if lane == node.count:
+            return False
+        node.count -= 1
+        last = node.count  # the last point fills the gap
+        for axis in range(batch.coords.shape[1]):
+            set_coordinate(arena, slot, lane, axis, coordinate(arena, slot, last, axis))
+        arena.ids[base + lane] = arena.ids[base + last]
+        arena.labels[base + lane] = arena.labels[base + last]
+        arena.values[base + lane] = arena.values[base + last]
+        touch(arena, slot)
+    return True
+
+
+@helper
+def is_crooked(arena: Arena, slot: int) -> bool:
+    """Whether an inner node is out of balance, or is over two leaves that should be one."""
+    node = arena.nodes[slot]
+    left, right = arena.ledger[node.child].weight, arena.ledger[node.child + 1].weight
+    if left == right == 1:
+        size = node.count + arena.nodes[node.child].count + arena.nodes[node.child + 1].count
+        return size <= max(1.0, SPARSE * arena.leaf_size)
+    return max(left, right) > BALANCE * (left + right)
+
+
+@kernel
+def refit(arena: Arena, slots: Array) -> None:
+    """Summarize each slot, and its ancestors while they change. A slot that is done becomes -1."""
+    for i in range(len(slots)):
+        slot = int(slots[i])
+        while slot >= 0:
+            node, waiting = arena.nodes[slot], False
+            for child in range(node.child, node.child + (2 if node.axis >= 0 else 0)):
+                if arena.nodes[child].axis == STUB:
+                    arena.wanted[child] = waiting = True
+            if waiting:
+                break
+            changed = summarize(arena, slot)
+            arena.crooked[slot] = node.axis >= 0 and is_crooked(arena, slot)
+            if changed and node.axis >= 0:
+                arena.dirty[slot] = True
+            slot = arena.ledger[slot].parent if changed else -1
+        slots[i] = slot

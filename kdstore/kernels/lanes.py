@@ -1,0 +1,79 @@
+"""Lanes: 16 float64 numbers worked on at once, and bit masks over them.
+
+Here lanes are a NumPy array. In compiled code they are a CPU vector: simd.py gives each of these
+functions, and + - * / abs, its instruction. Kernels are written once, over both.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from kdstore.kernels.engine import Array
+
+LANES = 16
+_BITS = 1 << np.arange(LANES)
+
+
+def load(array: Array, at: int) -> Any:
+    """The lanes at `array[at]` and on, widened to float64."""
+    return array[at : at + LANES].astype(np.float64)
+
+
+def store(array: Array, at: int, lanes: Any) -> None:
+    array[at : at + LANES] = lanes
+
+
+def splat(value: float) -> Any:
+    """`value` in every lane."""
+    return np.full(LANES, value)
+
+
+def first(lanes: Any, count: int) -> Any:
+    """The first `count` lanes, and infinity in the rest."""
+    return np.where(np.arange(LANES) < count, lanes, np.inf)
+
+
+def larger(a: Any, b: Any) -> Any:
+    """The larger of two numbers, or of two sets of lanes, lane by lane."""
+    return np.maximum(a, b)
+
+
+def smaller(a: Any, b: Any) -> Any:
+    return np.minimum(a, b)
+
+
+def least(lanes: Any) -> float:
+    return lanes.min()
+
+
+def lane_sum(lanes: Any) -> float:
+    """The sum of the lanes in no fixed order, so fit for bounds and not for answers."""
+    return lanes.sum()
+
+
+def at_most(lanes: Any, value: float) -> int:
+    """A mask with a bit for each lane that is at most `value`."""
+    return int(_BITS @ (lanes <= value))
+
+
+def below(lanes: Any, value: float) -> int:
+    return int(_BITS @ (lanes < value))
+
+
+def shift_in(array: Array, at: int, lane: int, value: Any) -> None:
+    """Put `value` in a lane of those at `array[at]`. Later lanes move up, and the last is lost."""
+    if lane < LANES:
+        array[at + lane + 1 : at + LANES] = array[at + lane : at + LANES - 1]
+        array[at + lane] = value
+
+
+def count_bits(mask: int) -> int:
+    return mask.bit_count()
+
+
+def lowest_bit(mask: int) -> int:
+    return (mask & -mask).bit_length() - 1
+
+
+def prefetch(array: Array, at: int) -> None:
+    """Tell the CPU that element `at` of the flattened array will be needed soon."""

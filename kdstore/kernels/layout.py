@@ -1,0 +1,250 @@
+"""How the loaded part of a tree lies in memory.
+
+A node has a *slot*. The root's is 0, and the two children of a node have adjacent slots, the left
+one even. A child that is still on disk is a *stub*: a slot that knows only its row. A missing
+child is an empty leaf with no row, so every inner node has two children.
+
+A leaf's coordinates lie in a *block*, axis by axis, `width` to an axis, so that one vector load
+takes the same coordinate of 16 points. An inner node's own point lies beside its box.
+
+A point's id, label code and value lie at its *place*. An inner node's place is its slot, and the
+places of blocks follow those of the slots. An inner node whose point was deleted has a count of 0
+and keeps the coordinates and id, which still mark the split: left < (split, id) <= right.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kdstore.kernels.engine import Array, helper, kernel
+
+LEAF, STUB, FREE = -1, -2, -3  # what `axis` holds in a slot that is no inner node
+LOW, HIGH, POINT = 0, 1, 2  # the rows of a slot's entry in `boxes`
+NO_LABEL = -1
+NO_ID = np.iinfo(np.int64).max  # the smallest id of nothing
+MAX_DEPTH = 128  # a balanced tree of 2**63 points is shallower
+
+
+def record(**fields: str) -> np.dtype[Any]:
+    """A structured dtype whose fields are attributes in plain Python, as they are under Numba."""
+
+    def field(name: str, kind: str) -> property:
+        plain = float if kind == "f8" else int
+        return property(lambda it: plain(it[name]), lambda it, value: it.__setitem__(name, value))
+
+    scalar = type("Record", (np.void,), {name: field(name, kind) for name, kind in fields.items()})
+    return np.dtype((scalar, np.dtype(list(fields.items()), align=True)))
+
+
+# What a search reads: 32 bytes, so that siblings share a cache line. Queries above `pivot` go
+# right first. Pair 0 and block 0 are never handed out, so a `child` or `block` of 0 means none.
+NODE = record(split="f8", pivot="f8", axis="i4", child="u4", count="u4", block="u4")
+# The rest. `row` is 0 until the node is written; `weight` counts the leaves below.
+LEDGER = record(row="i8", min_id="i8", weight="i8", parent="i4", depth="i4")
+# The heights of the three stacks, where eviction goes on from, and the range of the coordinates.
+TALLY = record(pairs="i8", blocks="i8", dropped="i8", hand="i8", lowest="f8", highest="f8")
+
+
+class Arena(NamedTuple):
+    nodes: Array  # NODE by slot
+    ledger: Array  # LEDGER by slot
+    boxes: Array  # (slot, LOW or HIGH or POINT, axis)
+    coords: Array  # (block, axis, lane), flattened
+    ids: Array  # by place
+    labels: Array
+    values: Array
+    wanted: Array  # by slot: a stub that a kernel needs loaded
+    dirty: Array  # by slot: differs from its row
+    crooked: Array  # by slot: needs rebuilding
+    free_pairs: Array  # stacks of what can be handed out
+    free_blocks: Array
+    dropped: Array  # a stack of rows to delete
+    tally: Array
+    width: int
+    leaf_size: int
+
+
+class Batch(NamedTuple):
+    """Points outside a tree, one to a row."""
+
+    coords: Array
+    ids: Array
+    labels: Array
+    values: Array
+
+
+def empty_batch(size: int, dims: int, dtype: Any) -> Batch:
+    coords = np.empty((size, dims), dtype)
+    return Batch(coords, np.empty(size, np.int64), np.empty(size, np.int32), np.empty(size))
+
+
+@helper
+def first_place(arena: Arena, slot: int) -> int:
+    """The place of a node's first point."""
+    node = arena.nodes[slot]
+    return slot if node.axis >= 0 else len(arena.nodes) + node.block * arena.width
+
+
+@helper
+def cell(arena: Arena, block: int, axis: int) -> int:
+    """Where in `coords` one axis of a block starts."""
+    return (block * arena.boxes.shape[2] + axis) * arena.width
+
+
+@helper
+def coordinate(arena: Arena, slot: int, lane: int, axis: int) -> Any:
+    node = arena.nodes[slot]
+    if node.axis >= 0:
+        return arena.boxes[slot, POINT, axis]
+    return arena.coords[cell(arena, node.block, axis) + lane]
+
+
+@helper
+def set_coordinate(arena: Arena, slot: int, lane: int, axis: int, value: Any) -> None:
+    node = arena.nodes[slot]
+    if node.axis >= 0:
+        arena.boxes[slot, POINT, axis] = value
+    else:
+        arena.coords[cell(arena, node.block, axis) + lane] = value
+
+
+@helper
+def put(arena: Arena, slot: int, lane: int, batch: Batch, row: int) -> None:
+    """Copy a point from a batch into a node."""
+    for axis in range(arena.boxes.shape[2]):
+        set_coordinate(arena, slot, lane, axis, batch.coords[row, axis])
+    place = first_place(arena, slot) + lane
+    arena.ids[place] = batch.ids[row]
+    arena.labels[place] = batch.labels[row]
+    arena.values[place] = batch.values[row]
+
+
+@helper
+def take(arena: Arena, slot: int, lane: int, batch: Batch, row: int) -> None:
+    """Copy a point from a node into a batch."""
+    for axis in range(arena.boxes.shape[2]):
+        batch.coords[row, axis] = coordinate(arena, slot, lane, axis)
+    place = first_place(arena, slot) + lane
+    batch.ids[row] = arena.ids[place]
+    batch.labels[row] = arena.labels[place]
+    batch.values[row] = arena.values[place]
+
+
+@helper
+def give_block(arena: Arena, slot: int) -> None:
+    if arena.nodes[slot].block == 0:
+        arena.tally[0].blocks -= 1
+        arena.nodes[slot].block = arena.free_blocks[arena.tally[0].blocks]
+
+
+@helper
+def free_block(arena: Arena, slot: int) -> None:
+    if arena.nodes[slot].block != 0:
+        arena.free_blocks[arena.tally[0].blocks] = arena.nodes[slot].block
+        arena.tally[0].blocks += 1
+        arena.nodes[slot].block = 0
+
+
+@helper
+def clear_box(arena: Arena, slot: int) -> None:
+    for axis in range(arena.boxes.shape[2]):
+        arena.boxes[slot, LOW, axis] = arena.tally[0].highest
+        arena.boxes[slot, HIGH, axis] = arena.tally[0].lowest
+
+
+@helper
+def point_at(arena: Arena, slot: int, row: int) -> None:
+    """Make a slot that holds nothing a stub for `row`, or an empty leaf if `row` is 0."""
+    node, entry = arena.nodes[slot], arena.ledger[slot]
+    node.axis = STUB if row else LEAF
+    node.count = 0
+    entry.row = row
+    if row == 0:
+        entry.min_id = NO_ID
+        entry.weight = 1
+        clear_box(arena, slot)
+
+
+@helper
+def give_children(arena: Arena, slot: int) -> None:
+    """Give a node two empty children."""
+    arena.tally[0].pairs -= 1
+    child = int(arena.free_pairs[arena.tally[0].pairs])
+    arena.nodes[slot].child = child
+    for side in range(2):
+        arena.ledger[child + side].parent = slot
+        arena.ledger[child + side].depth = arena.ledger[slot].depth + 1
+        point_at(arena, child + side, 0)
+
+
+@helper
+def following(arena: Arena, slot: int, root: int) -> int:
+    """The slot after this one in a parents-first walk of `root`'s subtree, or -1."""
+    if arena.nodes[slot].axis >= 0:
+        return arena.nodes[slot].child
+    while slot != root and slot % 2 == 1:
+        slot = arena.ledger[slot].parent
+    return -1 if slot == root else slot + 1
+
+
+@helper
+def drop_row(arena: Arena, slot: int) -> None:
+    if arena.ledger[slot].row != 0:
+        arena.dropped[arena.tally[0].dropped] = arena.ledger[slot].row
+        arena.tally[0].dropped += 1
+        arena.ledger[slot].row = 0
+
+
+@helper
+def release(arena: Arena, root: int, row: int, drop_rows: bool) -> None:
+    """Free all that `root` holds, and point its slot at `row`."""
+    slot = root
+    while slot >= 0:
+        node = arena.nodes[slot]
+        after = node.child or following(arena, slot, root)  # a stale stub has children too
+        if drop_rows:
+            drop_row(arena, slot)
+        free_block(arena, slot)
+        if node.child != 0:
+            arena.free_pairs[arena.tally[0].pairs] = node.child
+            arena.tally[0].pairs += 1
+            node.child = 0
+        node.axis = FREE
+        arena.ledger[slot].row = 0
+        arena.dirty[slot] = arena.crooked[slot] = arena.wanted[slot] = False
+        slot = after
+    point_at(arena, root, row)
+
+
+@helper
+def set_split(arena: Arena, slot: int) -> None:
+    """Derive what a search reads of an inner node from its point and box."""
+    node, box = arena.nodes[slot], arena.boxes[slot]
+    node.split = box[POINT, node.axis]
+    # When both sides lie in the plane they are equally near, and the left has the smaller ids.
+    flat = box[LOW, node.axis] == box[HIGH, node.axis] == box[POINT, node.axis]
+    node.pivot = np.inf if flat else node.split
+
+
+@helper
+def holds(arena: Arena, slot: int) -> bool:
+    return arena.nodes[slot].child != 0 or arena.nodes[slot].block != 0
+
+
+@kernel
+def evict(arena: Arena, pinned: Array, excess: int, pair_bytes: int, block_bytes: int) -> None:
+    """Free `excess` bytes, from the bottom of the tree up. No node may be dirty."""
+    tally = arena.tally[0]
+    idle = 0
+    while excess > 0 and idle < len(pinned):
+        slot = tally.hand = (tally.hand + 1) % len(pinned)
+        child = arena.nodes[slot].child
+        needed = pinned[slot] or not holds(arena, slot)
+        for side in range(2 if child != 0 else 0):
+            needed = needed or pinned[child + side] or holds(arena, child + side)
+        if needed:
+            idle += 1
+        else:
+            idle = 0
+            excess -= pair_bytes if child != 0 else block_bytes
+            release(arena, slot, arena.ledger[slot].row, False)

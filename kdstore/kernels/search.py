@@ -1,0 +1,281 @@
+"""The one traversal: nearest, within, count and explain differ only in what they collect."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kdstore.kernels.collect import (
+    ANY,
+    GROUP,
+    Answers,
+    Goal,
+    Pool,
+    finish,
+    keep,
+    start,
+    takes_part,
+)
+from kdstore.kernels.distance import (
+    Gauge,
+    accumulate,
+    box_sum,
+    minkowski,
+    point_sum,
+    reach_of,
+    sifts,
+)
+from kdstore.kernels.engine import Array, helper, kernel
+from kdstore.kernels.lanes import (
+    LANES,
+    at_most,
+    count_bits,
+    first,
+    least,
+    load,
+    lowest_bit,
+    prefetch,
+    smaller,
+    splat,
+    store,
+)
+from kdstore.kernels.layout import POINT, STUB, Arena, cell, first_place, record
+
+DESCEND, VISIT, IMPROVE, BACKTRACK, PRUNE = range(5)
+EVENT = record(kind="i8", slot="i8", lane="i8", total="f8")
+AHEAD = 8  # how many queries ahead to prefetch
+
+
+class Trace(NamedTuple):
+    """What a traversal did. `length[0]` counts on after `events` is full."""
+
+    events: Array
+    length: Array
+
+
+@helper
+def note(trace: Trace | None, kind: int, slot: int, lane: int, total: float) -> None:
+    if trace is not None:
+        if trace.length[0] < len(trace.events):
+            event = trace.events[trace.length[0]]
+            event.kind, event.slot, event.lane, event.total = kind, slot, lane, total
+        trace.length[0] += 1
+
+
+@helper
+def score_group(
+    arena: Arena, slot: int, lane: int, query: Array, gauge: Gauge | None, pool: Pool, reach: float
+) -> tuple[int, Any]:
+    """Put the sums of a node's points from `lane` on into `pool.group`.
+
+    Returns a mask of those within reach, and the least sum in each lane.
+    """
+    node = arena.nodes[slot]
+    hits, nearest = 0, splat(np.inf)
+    for at in range(0, min(node.count - lane, GROUP), LANES):
+        sums = splat(0.0)
+        for axis in range(len(query)):
+            column = load(arena.coords, cell(arena, node.block, axis) + lane + at)
+            sums = accumulate(sums, column - query[axis], axis, gauge)
+        sums = first(sums, node.count - lane - at)
+        store(pool.group, at, sums)
+        hits |= at_most(sums, reach) << at
+        nearest = smaller(nearest, sums)
+    return hits, nearest
+
+
+@helper
+def kth_lane(lanes: Any, k: int, pool: Pool) -> float:
+    """The k-th smallest of the lanes."""
+    if k == 1:
+        return least(lanes)
+    store(pool.group, GROUP, lanes)
+    kth = np.inf
+    for lane in range(LANES):
+        value = pool.group[GROUP + lane]
+        kth = smaller(kth, value if count_bits(at_most(lanes, value)) >= k else np.inf)
+    return kth
+
+
+@helper
+def score(
+    arena: Arena,
+    slot: int,
+    query: Array,
+    gauge: Gauge | None,
+    goal: Goal,
+    pool: Pool,
+    size: int,
+    limit: float,
+    trace: Trace | None,
+) -> tuple[int, float]:
+    """Offer a node's own points to the pool. Returns the pool's new size and limit."""
+    node, k = arena.nodes[slot], goal.k
+    plain = goal.need == ANY and not sifts(gauge)
+    for base in range(0, node.count, GROUP):
+        reach = reach_of(limit, gauge)
+        if node.axis >= 0:
+            pool.group[0] = point_sum(arena.boxes[slot, POINT], query, gauge)
+            hits = int(pool.group[0] <= reach)
+        else:
+            hits, nearest = score_group(arena, slot, base, query, gauge, pool, reach)
+            if plain and 0 < k <= LANES and count_bits(hits) > k:
+                # k lanes hold a point this near, which rules out most others without a branch.
+                limit = smaller(limit, kth_lane(nearest, k, pool))
+                closer = 0
+                for at in range(0, GROUP, LANES):
+                    closer |= at_most(load(pool.group, at), limit) << at
+                hits &= closer
+        if plain and k == 0:
+            size += count_bits(hits)
+            continue
+        while hits:
+            lane = base + lowest_bit(hits)
+            hits &= hits - 1
+            place, total = first_place(arena, slot) + lane, pool.group[lane - base]
+            if not plain:
+                if total > reach_of(limit, gauge) or not takes_part(arena, place, goal.need):
+                    continue
+                total = minkowski(arena, slot, lane, query, total, gauge)
+            if total <= limit:
+                nearer = total < limit
+                size, limit = keep(pool, arena.ids, k, size, limit, total, place)
+                if trace is not None:  # noqa: SIM102  (Numba prunes only a bare test for None)
+                    if nearer or pool.places[k - 1] == place:
+                        note(trace, IMPROVE, slot, lane, total)
+    return size, limit
+
+
+@helper
+def loses_ties(arena: Arena, slot: int, pool: Pool, k: int, size: int, bound: float) -> bool:
+    """Whether a subtree that at best ties with the k-th point has only larger ids."""
+    if k == 0 or size < k or pool.sums[k - 1] != bound:
+        return False
+    return arena.ledger[slot].min_id > arena.ids[pool.places[k - 1]]
+
+
+@helper
+def walk(
+    arena: Arena,
+    slot: int,
+    query: Array,
+    gauge: Gauge | None,
+    goal: Goal,
+    pool: Pool,
+    limit: float,
+    trace: Trace | None,
+) -> tuple[int, int]:
+    """Search one subtree. Returns the pool's size, or -1 after a stub, and the points scored."""
+    size = top = scored = 0
+    complete = True
+    start(pool, goal.k)
+    while True:
+        node = arena.nodes[slot]
+        while node.axis >= 0:
+            note(trace, DESCEND, slot, 0, 0.0)
+            side = int(query[node.axis] > node.pivot)
+            pool.slots[top] = node.child + 1 - side
+            pool.bounds[top] = accumulate(0.0, query[node.axis] - node.split, node.axis, gauge)
+            top += 1
+            slot = node.child + side
+            node = arena.nodes[slot]
+        if node.axis == STUB:
+            arena.wanted[slot] = True
+            complete = False
+            if size < goal.k:  # with no bound yet, going on would ask for every far child
+                return -1, scored
+            slot = -1
+        far = -1
+        while (
+            True
+        ):  # score a leaf, then each inner node on the way back, until a far side is worth it
+            if slot >= 0:
+                if far < 0:
+                    note(trace, VISIT, slot, 0, 0.0)
+                scored += arena.nodes[slot].count
+                size, limit = score(arena, slot, query, gauge, goal, pool, size, limit, trace)
+            reach = reach_of(limit, gauge)
+            if far >= 0:
+                bound = pool.bounds[top]
+                if arena.nodes[far].axis != STUB:
+                    bound = box_sum(arena.boxes[far], query, gauge)
+                    if bound == reach and not sifts(gauge):
+                        bound = (
+                            np.inf if loses_ties(arena, far, pool, goal.k, size, bound) else bound
+                        )
+                if bound <= reach:
+                    slot = far
+                    break
+                note(trace, PRUNE, far, 0, bound)
+            top -= 1
+            while top >= 0 and pool.bounds[top] > reach:
+                note(trace, PRUNE, pool.slots[top], 0, pool.bounds[top])
+                top -= 1
+            if top < 0:
+                return (size if complete else -1), scored
+            far = pool.slots[top]
+            slot = arena.ledger[far].parent
+            note(trace, BACKTRACK, slot, 0, pool.bounds[top])
+
+
+@kernel
+def search(
+    arena: Arena,
+    root: int,
+    queries: Array,
+    rows: Array,
+    limits: Array,
+    gauge: Gauge | None,
+    goal: Goal,
+    pool: Pool,
+    out: Answers,
+    trace: Trace | None,
+) -> int:
+    """Answer `queries[rows]` from one subtree. Returns how many points were scored.
+
+    `limits` holds the largest sum wanted: one for all queries, or one for each.
+    """
+    scored = 0
+    for i in range(len(rows)):
+        if i + AHEAD < len(rows):  # the rows come in tree order, so they are scattered in memory
+            later = rows[i + AHEAD]
+            prefetch(queries, later * queries.shape[1])
+            prefetch(out.distances, later * goal.k)
+            prefetch(out.ids, later * goal.k)
+        row = rows[i]
+        limit = limits[row if len(limits) > 1 else 0]
+        size, work = walk(arena, root, queries[row], gauge, goal, pool, limit, trace)
+        scored += work
+        if size < 0:
+            out.counts[row] = -1
+        else:
+            finish(pool, arena, goal, size, row, out)
+    return scored
+
+
+@kernel
+def find_homes(
+    arena: Arena, root: int, queries: Array, rows: Array, levels: int, slots: Array, paths: Array
+) -> None:
+    """The first `levels` turns that each query takes, as the bits of a number."""
+    for base in range(0, len(rows), len(slots)):
+        size = min(len(slots), len(rows) - base)
+        for i in range(size):
+            slots[i], paths[base + i] = root, 0
+        for _ in range(levels):  # many queries a level at a time, so their loads overlap
+            for i in range(size):
+                node = arena.nodes[slots[i]]
+                side = int(queries[rows[base + i], max(node.axis, 0)] > node.pivot)
+                slots[i] = node.child + side if node.axis >= 0 else slots[i]
+                paths[base + i] = 2 * paths[base + i] + side
+
+
+@kernel
+def sort_by_path(rows: Array, paths: Array, starts: Array, out: Array) -> None:
+    """A counting sort. `starts` is zeros, one longer than the number of paths."""
+    for path in paths:
+        starts[path + 1] += 1
+    for path in range(1, len(starts)):
+        starts[path] += starts[path - 1]
+    for i in range(len(rows)):
+        out[starts[paths[i]]] = rows[i]
+        starts[paths[i]] += 1

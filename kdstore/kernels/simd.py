@@ -1,0 +1,178 @@
+"""The CPU instructions behind lanes.py, as LLVM vectors, which LLVM fits to any processor."""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import lower_builtin, models, register_model, type_callable
+
+from kdstore.kernels import lanes
+from kdstore.kernels.lanes import LANES
+
+I32, I64 = ir.IntType(32), ir.IntType(64)
+VECTOR = ir.VectorType(ir.DoubleType(), LANES)
+LANE_NUMBERS = ir.Constant(ir.VectorType(I64, LANES), list(range(LANES)))
+
+
+class LanesType(types.Type):
+    pass
+
+
+@register_model(LanesType)
+class LanesModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, numba_type: Any) -> None:
+        super().__init__(manager, numba_type, VECTOR)
+
+
+Lanes = LanesType("Lanes")
+Int, Float = types.Integer, types.Float
+
+
+def instruction(function: Any, result: Any, *takes: Any) -> Callable[[Any], Any]:
+    """Compile `function(*takes)` by the decorated `emit(builder, *values)`.
+
+    Integers arrive as int64, and an array as (address of its data, its Numba element type).
+    """
+
+    def register(emit: Any) -> Any:
+        def typer(a: Any, b: Any = None, c: Any = None, d: Any = None) -> Any:
+            given = [arg for arg in (a, b, c, d) if arg is not None]
+            fits = len(given) == len(takes) and all(map(isinstance, given, takes))
+            return result if fits else None
+
+        def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            values = []
+            for kind, value in zip(signature.args, args, strict=True):
+                if isinstance(kind, types.Array):
+                    value = context.make_array(kind)(context, builder, value).data, kind.dtype
+                elif isinstance(kind, Int):
+                    value = context.cast(builder, value, kind, types.int64)
+                values.append(value)
+            value = emit(builder, *values)
+            return context.get_dummy_value() if result is types.none else value
+
+        type_callable(function)(lambda context: typer)
+        lower_builtin(function, *takes)(lower)
+        return emit
+
+    return register
+
+
+def shuffle(builder: Any, vector: Any, picks: list[int]) -> Any:
+    return builder.shuffle_vector(vector, vector, ir.Constant(ir.VectorType(I32, LANES), picks))
+
+
+@instruction(lanes.splat, Lanes, Float)
+def splat(builder: Any, value: Any) -> Any:
+    if isinstance(value.type, ir.VectorType):
+        return value
+    empty = ir.Constant(ir.VectorType(value.type, LANES), ir.Undefined)
+    return shuffle(builder, builder.insert_element(empty, value, I32(0)), [0] * LANES)
+
+
+def address(builder: Any, array: Any, at: Any) -> Any:
+    vector = ir.VectorType(array[0].type.pointee, LANES)
+    return builder.bitcast(builder.gep(array[0], [at]), vector.as_pointer())
+
+
+@instruction(lanes.load, Lanes, types.Array, Int)
+def load(builder: Any, array: Any, at: Any) -> Any:
+    value = builder.load(address(builder, array, at), align=1)
+    if array[1] == types.float64:
+        return value
+    return (builder.fpext if array[1] == types.float32 else builder.uitofp)(value, VECTOR)
+
+
+@instruction(lanes.store, types.none, types.Array, Int, LanesType)
+def store(builder: Any, array: Any, at: Any, value: Any) -> None:
+    builder.store(value, address(builder, array, at), align=1)
+
+
+@instruction(lanes.first, Lanes, LanesType, Int)
+def first(builder: Any, value: Any, count: Any) -> Any:
+    kept = builder.icmp_signed("<", LANE_NUMBERS, splat(builder, count))
+    return builder.select(kept, value, ir.Constant(VECTOR, [float("inf")] * LANES))
+
+
+@instruction(lanes.larger, types.float64, Float, Float)
+@instruction(lanes.larger, Lanes, LanesType, LanesType)
+def larger(builder: Any, a: Any, b: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(">", a, b), a, b)
+
+
+@instruction(lanes.smaller, types.float64, Float, Float)
+@instruction(lanes.smaller, Lanes, LanesType, LanesType)
+def smaller(builder: Any, a: Any, b: Any) -> Any:
+    return builder.select(builder.fcmp_ordered("<", a, b), a, b)
+
+
+def across(combine: Any) -> Any:
+    def emit(builder: Any, value: Any) -> Any:
+        for half in (8, 4, 2, 1):
+            other = shuffle(builder, value, [lane ^ half for lane in range(LANES)])
+            value = combine(builder, value, other)
+        return builder.extract_element(value, I32(0))
+
+    return emit
+
+
+def comparison(sign: str) -> Any:
+    def emit(builder: Any, a: Any, b: Any) -> Any:
+        flags = builder.fcmp_ordered(sign, a, splat(builder, b))
+        return builder.zext(builder.bitcast(flags, ir.IntType(LANES)), I64)
+
+    return emit
+
+
+def arithmetic(operation: Any) -> Any:
+    return lambda builder, a, b: operation(builder, a, splat(builder, b))
+
+
+instruction(lanes.least, types.float64, LanesType)(across(smaller))
+instruction(lanes.lane_sum, types.float64, LanesType)(across(ir.IRBuilder.fadd))
+instruction(lanes.at_most, types.int64, LanesType, Float)(comparison("<="))
+instruction(lanes.below, types.int64, LanesType, Float)(comparison("<"))
+instruction(lanes.count_bits, types.int64, Int)(ir.IRBuilder.ctpop)
+for _operator, _operation in [
+    (operator.add, ir.IRBuilder.fadd),
+    (operator.sub, ir.IRBuilder.fsub),
+    (operator.mul, ir.IRBuilder.fmul),
+    (operator.truediv, ir.IRBuilder.fdiv),
+]:
+    for _right in (LanesType, Float):
+        instruction(_operator, Lanes, LanesType, _right)(arithmetic(_operation))
+
+
+def call(builder: Any, name: str, result: Any, *args: Any) -> Any:
+    signature = ir.FunctionType(result, [arg.type for arg in args])
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), args)
+
+
+@instruction(abs, Lanes, LanesType)
+def absolute(builder: Any, value: Any) -> Any:
+    return call(builder, f"llvm.fabs.v{LANES}f64", VECTOR, value)
+
+
+@instruction(lanes.shift_in, types.none, types.Array, Int, Int, types.Number)
+def shift_in(builder: Any, array: Any, at: Any, lane: Any, value: Any) -> None:
+    where = address(builder, array, at)
+    old = builder.load(where, align=1)
+    moved = shuffle(builder, old, [0, *range(LANES - 1)])
+    lane = splat(builder, lane)
+    new = builder.select(builder.icmp_signed(">", LANE_NUMBERS, lane), moved, old)
+    new = builder.select(builder.icmp_signed("==", LANE_NUMBERS, lane), splat(builder, value), new)
+    builder.store(new, where, align=1)
+
+
+@instruction(lanes.lowest_bit, types.int64, Int)
+def lowest_bit(builder: Any, mask: Any) -> Any:
+    return builder.cttz(mask, cgutils.true_bit)
+
+
+@instruction(lanes.prefetch, types.none, types.Array, Int)
+def prefetch(builder: Any, array: Any, at: Any) -> None:
+    where = builder.bitcast(builder.gep(array[0], [at]), cgutils.voidptr_t)
+    call(builder, "llvm.prefetch.p0", ir.VoidType(), where, I32(0), I32(3), I32(1))

@@ -1,0 +1,136 @@
+"""What each metric means: where the tree sees a point, how it measures, and what it reports."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from kdstore.kernels import distance, sphere
+from kdstore.kernels.distance import ABSOLUTES, ARC, AS_IS, FARTHEST, HALF, MAXIMUM, ROOT, SQUARES
+from kdstore.kernels.engine import Array
+
+ORDERS = {"euclidean": 2.0, "manhattan": 1.0, "chebyshev": math.inf}
+FORMS = {"haversine": ARC, "cosine": HALF}  # these go through unit vectors
+METRICS = (*ORDERS, *FORMS)
+LATITUDES, LONGITUDES = ("lat", "latitude"), ("lon", "lng", "long", "longitude")
+LARGEST = 1e150  # so that no sum of squares overflows
+
+
+def _position(names: Sequence[str], spellings: tuple[str, ...]) -> int | None:
+    found = [i for i, name in enumerate(names) if name.strip().lower() in spellings]
+    return found[0] if len(found) == 1 else None
+
+
+def find_lat_lon(names: Sequence[str]) -> tuple[int, int] | None:
+    """Where latitude and longitude are, if two names are just those."""
+    lat, lon = _position(names, LATITUDES), _position(names, LONGITUDES)
+    return None if len(names) != 2 or lat is None or lon is None else (lat, lon)
+
+
+class Space:
+    """The axes and metric of a store."""
+
+    def __init__(
+        self,
+        dims: int,
+        axes: Sequence[str] | None,
+        metric: str,
+        scale: Sequence[float] | None,
+        dtype: str,
+    ) -> None:
+        self.dims, self.metric, self.dtype = dims, metric, np.dtype(dtype)
+        self.axes, self.scale = axes and tuple(axes), scale and tuple(scale)
+        self.mapped = metric in FORMS
+        self.lat_lon = None
+        if metric == "haversine":
+            swapped = (
+                _position(axes or (), LATITUDES) == 1 or _position(axes or (), LONGITUDES) == 0
+            )
+            self.lat_lon = (1, 0) if swapped else (0, 1)
+        self.tree_dims = 3 if self.lat_lon else dims
+        self.tree_dtype = np.dtype(np.float64) if self.mapped else self.dtype
+        self.bounds = LARGEST * np.minimum(scale or [1.0] * dims, 1.0)
+        if self.lat_lon:
+            self.bounds[self.lat_lon[0]] = 90
+        self.safe = float(self.bounds.min())  # a coordinate this small is fine on any axis
+
+    def to_tree(self, points: Array) -> Array:
+        """The points as the tree has them."""
+        if not self.mapped:
+            return points
+        points, out = np.require(points, np.float64, "CW"), np.empty((len(points), self.tree_dims))
+        if self.lat_lon:
+            sphere.place_vectors(30 * len(points), points, *self.lat_lon, out)
+        else:
+            sphere.unit_vectors(4 * points.size, points, out)
+        return out
+
+    def measure(self, p: float | None = None) -> tuple[distance.Gauge | None, int]:
+        """How kernels measure and report distances of order `p`, by default the metric's."""
+        if self.mapped:
+            return None, FORMS[self.metric]
+        p, scale = p or ORDERS[self.metric], np.array(self.scale or [], np.float64)
+        if p == 2:
+            return (distance.Gauge(SQUARES, scale, 0.0, 1.0) if self.scale else None), ROOT
+        if p in (1, math.inf):
+            return distance.Gauge(ABSOLUTES if p == 1 else MAXIMUM, scale, 0.0, 1.0), AS_IS
+        stretch = max(1.0, self.dims ** (0.5 - 1 / p)) * (1 + 1e-9)
+        return distance.Gauge(SQUARES if p < 6 else MAXIMUM, scale, p, stretch), AS_IS
+
+
+def limit_of(radius: float, form: int) -> float:
+    """The largest sum that is reported as at most `radius`."""
+    if distance.report(FARTHEST, form) <= radius:
+        return FARTHEST
+    side = 2 * math.sin(radius / (2 * distance.EARTH_RADIUS)) if form == ARC else radius
+    limit = {AS_IS: radius, HALF: 2 * radius}.get(form, side * side)
+    while distance.report(limit, form) > radius:
+        limit = math.nextafter(limit, 0)
+    while distance.report(above := math.nextafter(limit, math.inf), form) <= radius:
+        limit = above
+    return limit
+
+
+def wrap_longitude(degrees: Array) -> Array:
+    """The same meridians, exactly, from above -180 up to 180."""
+    turn = np.fmod(degrees, 360.0)
+    return np.where(turn > 180, turn - 360, np.where(turn <= -180, turn + 360, turn))
+
+
+class Box(NamedTuple):
+    """A box in a store's own coordinates. On a globe, `low` is its west edge and `high` its east."""
+
+    space: Space
+    low: Array
+    high: Array
+
+    def holds(self, points: Array) -> Array:
+        inside = (points >= self.low) & (points <= self.high)
+        if self.space.lat_lon:
+            lon = self.space.lat_lon[1]
+            inside[:, lon] = self._spans(points[:, lon].astype(np.float64))
+        return inside.all(axis=1)
+
+    def _spans(self, longitudes: Array) -> Array:
+        assert self.space.lat_lon
+        ends = np.array([self.low, self.high])[:, self.space.lat_lon[1]].clip(-LARGEST, LARGEST)
+        (west, east), x = wrap_longitude(ends), wrap_longitude(longitudes)
+        between = (x >= west) & (x <= east) if west <= east else (x >= west) | (x <= east)
+        return between | (ends[1] - ends[0] >= 360)
+
+    def cover(self) -> tuple[Array, Array]:
+        """A box in the tree's coordinates that holds at least the same points."""
+        space = self.space
+        if space.metric == "cosine":  # any direction may have a point in the box
+            return np.full(space.dims, -np.inf), np.full(space.dims, np.inf)
+        if not space.lat_lon:
+            return self.low, self.high
+        lat, lon = space.lat_lon
+        # Each coordinate of a unit vector is extreme at an edge, the equator or a quarter meridian.
+        quarters = np.array([-90.0, 0.0, 90.0, 180.0])
+        edges = np.clip([self.low[lon], self.high[lon]], -LARGEST, LARGEST)
+        lats = np.clip([-90.0, 0.0, 90.0], self.low[lat], self.high[lat]).clip(-90, 90)
+        grid = np.array([(a, b) for a in lats for b in (*edges, *quarters[self._spans(quarters)])])
+        vectors = space.to_tree(grid[:, [lat, lon]])
+        return vectors.min(axis=0) - 1e-12, vectors.max(axis=0) + 1e-12

@@ -1,0 +1,1 @@
+"""The SQLite file: its tables, connections and migrations. Nothing here knows geometry."""

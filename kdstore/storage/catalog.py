@@ -1,0 +1,139 @@
+"""The small tables: a store's counters, settings, labels and meta fields."""
+
+import dataclasses
+import json
+import operator
+from collections.abc import Iterable
+from typing import Any
+
+import sqlalchemy as sa
+
+from kdstore import errors
+from kdstore.storage import schema
+from kdstore.storage.database import Database
+from kdstore.storage.schema import constant, given, labels, listed, statement
+
+
+@dataclasses.dataclass(slots=True)
+class State:
+    """The one row of `state`."""
+
+    generation: int = 0  # commits so far
+    clock: int = 0  # writing calls so far; a point's stamp is the one that last wrote it
+    revision: int = 0  # changes to settings and fields so far
+    root_id: int = 0
+    next_node: int = 1
+    next_id: int = 0
+    next_label: int = 0
+    points: int = 0
+    labelled: int = 0
+    valued: int = 0
+    log_from: int = 0  # `log` is complete for the generations after this
+    log: bytes = b""  # (generation, node id) for the last few nodes that were rewritten
+
+
+as_row = operator.attrgetter(*schema.COUNTERS, "log")
+
+
+@statement
+def _select(table: sa.Table) -> Any:
+    return sa.select(table)
+
+
+@statement
+def _replace(table: sa.Table) -> Any:
+    return sa.insert(table).prefix_with("OR REPLACE")
+
+
+@statement
+def _update_state() -> Any:
+    return sa.update(schema.state)
+
+
+def start(db: Database, settings: dict[str, Any]) -> None:
+    db.run(_replace(schema.state), as_row(State()))
+    write_settings(db, settings)
+
+
+def read_state(db: Database) -> State:
+    rows = db.run(_select(schema.state))
+    if len(rows) != 1 or {type(number) for number in rows[0][:-1]} != {int}:
+        raise errors.DamagedError(f"the state table of {db.path} is damaged. Restore a backup")
+    return State(*rows[0])
+
+
+def write_state(db: Database, state: State) -> None:
+    db.run(_update_state(), as_row(state))
+
+
+def read_settings(db: Database) -> dict[str, Any]:
+    return {name: json.loads(value) for name, value in db.run(_select(schema.settings))}
+
+
+def write_settings(db: Database, settings: dict[str, Any]) -> None:
+    db.run_many(_replace(schema.settings), [(k, json.dumps(v)) for k, v in settings.items()])
+
+
+def read_fields(db: Database) -> dict[str, frozenset[str]]:
+    kinds: dict[str, frozenset[str]] = {}
+    for name, kind in db.run(_select(schema.fields)):
+        kinds[name] = kinds.get(name, frozenset()) | {kind}
+    return kinds
+
+
+def add_fields(db: Database, names_and_kinds: Iterable[tuple[str, str]]) -> None:
+    db.run_many(_replace(schema.fields), names_and_kinds)
+
+
+@statement
+def _labels_by(column: str) -> Any:
+    return sa.select(labels.c.code, labels.c.label).where(labels.c[column].in_(listed()))
+
+
+@statement
+def _labels_in_use() -> Any:
+    return sa.select(labels).where(labels.c.uses != constant(0)).order_by(labels.c.label)
+
+
+@statement
+def _count_uses() -> Any:
+    return sa.update(labels).values(uses=labels.c.uses + given()).where(labels.c.label == given())
+
+
+@statement
+def _clear_uses() -> Any:
+    return sa.update(labels).values(uses=constant(0))
+
+
+@statement
+def _labels_to_text() -> Any:
+    return sa.update(labels).values(label=sa.cast(labels.c.label, sa.Text))
+
+
+def labels_of(db: Database, codes: list[int]) -> list[tuple[int, Any]]:
+    return db.run(_labels_by("code"), [json.dumps(codes)])
+
+
+def codes_of(db: Database, names: list[Any]) -> dict[Any, int]:
+    return {label: code for code, label in db.run(_labels_by("label"), [json.dumps(names)])}
+
+
+def add_labels(db: Database, codes: dict[Any, int]) -> None:
+    db.run_many(_replace(labels), [(code, label, 0) for label, code in codes.items()])
+
+
+def labels_in_use(db: Database) -> list[tuple[int, Any, int]]:
+    """(code, label, uses), in the order of the labels."""
+    return db.run(_labels_in_use())
+
+
+def count_uses(db: Database, changes_and_labels: Iterable[tuple[int, Any]]) -> None:
+    db.run_many(_count_uses(), changes_and_labels)
+
+
+def clear_uses(db: Database) -> None:
+    db.run(_clear_uses())
+
+
+def widen_labels(db: Database) -> None:
+    db.run(_labels_to_text())

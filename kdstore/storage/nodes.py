@@ -1,0 +1,170 @@
+"""The `nodes` table: rows with checksums, and which of them a commit has rewritten."""
+
+import itertools
+import json
+import zlib
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+import sqlalchemy as sa
+
+from kdstore import errors
+from kdstore.storage import schema
+from kdstore.storage.catalog import State
+from kdstore.storage.database import TEMPORARY, Database
+from kdstore.storage.schema import constant, given, listed, nodes, statement
+
+LOG_ENTRIES = 128  # these fit in the page of `state`, which every commit writes anyway
+HEAD_BYTES = 48
+# The head of a row, and the number that stands for NULL in each column that can be NULL.
+HEAD = {"id": None, "axis": -1, "left_id": 0, "right_id": 0, "weight": None, "min_id": None}
+
+
+class Rows(NamedTuple):
+    heads: np.ndarray[Any, Any]  # int64, one row of HEAD a node
+    points: Any  # one blob a node, as are boxes and bodies
+    boxes: Any
+    bodies: Any
+
+
+def cut(data: Any, ends: Iterable[int]) -> list[bytearray]:
+    """The pieces of a buffer between byte offsets. The driver binds a bytearray fastest."""
+    data = bytearray(data)
+    return [data[start:end] for start, end in itertools.pairwise(ends)]
+
+
+def _checksums(rows: Rows) -> list[int]:
+    heads = rows.heads.tobytes()
+    sums: Any = map(zlib.crc32, cut(heads, range(0, len(heads) + 1, HEAD_BYTES)))
+    for blobs in rows[1:]:
+        sums = map(zlib.crc32, blobs, sums)
+    return list(sums)
+
+
+@statement
+def _select() -> Any:
+    head = [
+        nodes.c[name] if null is None else sa.func.ifnull(nodes.c[name], constant(null))
+        for name, null in HEAD.items()
+    ]
+    rest = nodes.c.checksum, nodes.c.point, nodes.c.box, nodes.c.body
+    return sa.select(*head, *rest).where(nodes.c.id.in_(listed())).order_by(nodes.c.id)
+
+
+@statement
+def _write() -> Any:
+    nulls = {k: sa.func.nullif(given(), constant(v)) for k, v in HEAD.items() if v is not None}
+    row = {column.name: nulls.get(column.name, given()) for column in nodes.c}
+    return sa.insert(nodes).prefix_with("OR REPLACE").values(row)
+
+
+@statement
+def _delete() -> Any:
+    return sa.delete(nodes).where(nodes.c.id.in_(listed()))
+
+
+@statement
+def _newer() -> Any:
+    return sa.select(nodes.c.id).where(nodes.c.id.in_(listed()), nodes.c.generation > given())
+
+
+@statement
+def _count() -> Any:
+    return sa.select(sa.func.count(), sa.func.count() - sa.func.count(nodes.c.axis))
+
+
+@statement
+def _depth() -> Any:
+    walk = sa.select(given().label("id"), constant(1).label("level")).cte(recursive=True)
+    sides = sa.union_all(*(sa.select(constant(side).label("side")) for side in (0, 1))).subquery()
+    child = sa.case((sides.c.side == constant(0), nodes.c.left_id), else_=nodes.c.right_id)
+    below = sa.select(child, walk.c.level + constant(1)).select_from(walk.join(sides, sa.true()))
+    sound = nodes.c.id == walk.c.id, child.is_not(None), walk.c.level < constant(200)
+    return sa.select(sa.func.max(walk.union(below.where(*sound)).c.level))
+
+
+class NodeTable:
+    """Reads and writes node rows. `state` is the owner's; ids come from it and are never reused."""
+
+    def __init__(self, db: Database, state: State) -> None:
+        self.db, self.state = db, state
+        self.written = 0
+
+    @classmethod
+    def scratch(cls) -> "NodeTable":
+        """A table in a file that vanishes, for a throwaway tree that outgrows its cache."""
+        db = Database(TEMPORARY)
+        db.begin_write()
+        db.run(*schema.definition(nodes))
+        return cls(db, State())
+
+    def damaged(self, what: str) -> errors.DamagedError:
+        return errors.DamagedError(
+            f"the index of {self.db.path} is damaged: {what}. The points are kept apart from it, "
+            "so rebuild() or `kdstore rebuild` repairs it"
+        )
+
+    def read(self, ids: list[int]) -> Rows:
+        """The rows with these ids, which must ascend."""
+        found = self.db.run(_select(), [json.dumps(ids)])
+        if len(found) != len(ids):
+            lost = set(ids).difference(row[0] for row in found)
+            raise self.damaged(f"node {min(lost)} is missing" if lost else "a node has two parents")
+        *head, checksums, points, boxes, bodies = zip(*found, strict=True)
+        try:
+            rows = Rows(np.array(head, np.int64).T.copy(), points, boxes, bodies)
+            wrong = [i for i, a, b in zip(ids, _checksums(rows), checksums, strict=True) if a != b]
+        except (TypeError, ValueError, OverflowError):
+            raise self.damaged("a node has a column of the wrong type") from None
+        if wrong:
+            raise self.damaged(f"node {wrong[0]} does not match its checksum")
+        return rows
+
+    def new_ids(self, count: int) -> np.ndarray[Any, Any]:
+        self.state.next_node += count
+        return np.arange(self.state.next_node - count, self.state.next_node)
+
+    def write(self, rows: Rows) -> None:
+        """Write rows as part of the next generation."""
+        state, count = self.state, len(rows.heads)
+        head, generation = rows.heads.T.tolist(), state.generation + 1
+        stamps = [generation] * count
+        self.db.run_many(_write(), zip(*head, stamps, _checksums(rows), *rows[1:], strict=True))
+        self.written += count
+        log = (
+            state.log
+            + np.array([stamps[: LOG_ENTRIES + 1], head[0][: LOG_ENTRIES + 1]]).T.tobytes()
+        )
+        lost = len(log) - 16 * LOG_ENTRIES
+        if lost > 0:
+            state.log_from = int.from_bytes(log[lost - 16 : lost - 8], "little")
+        state.log = log[max(lost, 0) :]
+
+    def delete(self, ids: list[int]) -> None:
+        self.db.run(_delete(), [json.dumps(ids)])
+
+    def clear(self) -> None:
+        """Start again with no rows, whatever has become of the table."""
+        self.db.run(str(sa.schema.DropTable(nodes, if_exists=True).compile(dialect=schema.DIALECT)))
+        self.db.run(*schema.definition(nodes))
+        self.state.root_id = 0
+
+    def count(self) -> tuple[int, int]:
+        """How many rows there are, and how many of them are leaves."""
+        return self.db.run(_count())[0]
+
+    def depth(self) -> int:
+        """How many levels the tree has. This reads only the links, and caches nothing."""
+        return self.db.run(_depth(), [self.state.root_id])[0][0] if self.state.root_id else 0
+
+    def rewritten(self, since: int, cached: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
+        """The ids written after generation `since`: at least all such among `cached`.
+
+        Deleted rows need no mention, because the row that led to one was rewritten.
+        """
+        if since >= self.state.log_from:
+            log = np.frombuffer(self.state.log, "<i8").reshape(-1, 2)
+            return log[log[:, 0] > since, 1]
+        newer = self.db.run(_newer(), [json.dumps(cached[cached > 0].tolist()), since])
+        return np.array(newer, np.int64).ravel()

@@ -1,0 +1,123 @@
+"""The `points` table, read and written a column at a time."""
+
+import json
+import sqlite3
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import sqlalchemy as sa
+
+from kdstore.storage.database import Database
+from kdstore.storage.schema import constant, given, listed, points, statement
+from kdstore.storage.where import Condition, compile_page
+
+Columns = dict[str, Sequence[Any]]
+ROWS_A_STATEMENT = 128  # far fewer statements to run, and still quick to compile
+LOWEST_ID, HIGHEST_ID = -(2**63), 2**63 - 1
+
+
+class Clash(Exception):
+    """An id or name is taken. Rows before it may have been inserted."""
+
+
+@statement
+def _insert(names: tuple[str, ...], rows: int) -> Any:
+    # OR FAIL needs no statement journal; the caller's savepoint undoes a partial batch.
+    return sa.insert(points).prefix_with("OR FAIL").values([{n: given() for n in names}] * rows)
+
+
+@statement
+def _update(names: tuple[str, ...]) -> Any:
+    return sa.update(points).values({n: given() for n in names}).where(points.c.id == given())
+
+
+@statement
+def _select(names: tuple[str, ...], by: str) -> Any:
+    return sa.select(*points.c[names]).where(points.c[by].in_(listed())).order_by(points.c.id)
+
+
+@statement
+def _delete() -> Any:
+    return sa.delete(points).where(points.c.id.in_(listed()))
+
+
+@statement
+def _span() -> Any:
+    ends = (sa.select(end(points.c.id)).scalar_subquery() for end in (sa.func.min, sa.func.max))
+    return sa.select(*(sa.func.ifnull(end, constant(0)) for end in ends))
+
+
+@statement
+def _to_text(target: str, source: str) -> Any:
+    return sa.update(points).values({target: sa.cast(points.c[source], sa.Text), "stamp": given()})
+
+
+def _in_table_order(columns: Columns) -> tuple[str, ...]:
+    return tuple(name for name in _NAMES if name in columns)
+
+
+_NAMES = points.c.keys()
+
+
+def _columns(names: tuple[str, ...], rows: list[Any]) -> Columns:
+    return {name: [row[i] for row in rows] for i, name in enumerate(names)}
+
+
+def insert(db: Database, columns: Columns) -> None:
+    names = _in_table_order(columns)
+    width, count = len(names), len(columns["id"])
+    flat: list[Any] = [None] * (width * count)
+    for i, name in enumerate(names):
+        flat[i::width] = columns[name]
+    done = 0
+    try:
+        for rows in (ROWS_A_STATEMENT, 1) if count >= 8 * ROWS_A_STATEMENT else (1,):
+            step = rows * width
+            starts = range(done, len(flat) - step + 1, step)
+            db.run_many(_insert(names, rows), (flat[at : at + step] for at in starts))
+            done += len(starts) * step
+    except sqlite3.IntegrityError as error:
+        raise Clash from error
+
+
+def update(db: Database, ids: Sequence[int], columns: Columns) -> None:
+    names = _in_table_order(columns)
+    db.run_many(_update(names), zip(*(columns[name] for name in names), ids, strict=True))
+
+
+def delete(db: Database, ids: Sequence[int]) -> None:
+    db.run(_delete(), [json.dumps(ids)])
+
+
+def select(db: Database, names: tuple[str, ...], by: str, wanted: Sequence[Any]) -> Columns:
+    """The rows whose column `by` is among `wanted`, each once, in the order of their ids."""
+    return _columns(names, db.run(_select(names, by), [json.dumps(wanted)]))
+
+
+def span(db: Database) -> tuple[int, int]:
+    """The lowest and highest id."""
+    return db.run(_span())[0]
+
+
+def pages(
+    db: Database, names: tuple[str, ...], where: Sequence[Condition], size: int
+) -> Iterator[Columns]:
+    """The matching rows in the order of their ids, which `names` must begin with.
+
+    No cursor stays open between pages, and rows added past the last id are not met.
+    """
+    sql, parameters = compile_page(names, where)
+    low, high = span(db)
+    while low <= high and (rows := db.run(sql, [*parameters, low, high, size])):
+        yield _columns(names, rows)
+        low = rows[-1][0] + 1 if len(rows) == size else high + 1
+
+
+def count(db: Database, where: Sequence[Condition]) -> int:
+    sql, parameters = compile_page((), where)
+    return db.run(sql, [*parameters, LOWEST_ID, HIGHEST_ID, 1])[0][0]
+
+
+def widen(db: Database, ids: bool, stamp: int) -> None:
+    """Turn every id, or every label, into text."""
+    db.run(_to_text(*(("name", "id") if ids else ("label", "label"))), [stamp])

@@ -1,0 +1,116 @@
+"""The tables of a store, which docs/format.md describes, and how statements become SQL."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.dialects import sqlite
+from sqlalchemy.schema import CreateIndex, CreateTable
+
+APPLICATION_ID = int.from_bytes(b"kdst")
+REVISION = "0001"  # the newest migration
+PAGE_SIZE = 4096
+
+DIALECT = sqlite.dialect()
+metadata = sa.MetaData()
+
+# A BLOB column has no affinity, so it keeps the integer 1 and the text '01' apart.
+IntOrText = sa.LargeBinary
+
+points = sa.Table(
+    "points",
+    metadata,
+    sa.Column("id", sa.Integer, primary_key=True),
+    sa.Column("stamp", sa.Integer, nullable=False),
+    sa.Column("name", sa.Text),
+    sa.Column("label", IntOrText),
+    sa.Column("value", sa.Float),
+    sa.Column("coords", sa.LargeBinary, nullable=False),
+    sa.Column("meta", sa.Text),
+    sa.Index("points_name", "name", unique=True, sqlite_where=sa.text("name IS NOT NULL")),
+)
+
+nodes = sa.Table(
+    "nodes",
+    metadata,
+    sa.Column("id", sa.Integer, primary_key=True),
+    sa.Column("axis", sa.Integer),
+    sa.Column("left_id", sa.Integer),
+    sa.Column("right_id", sa.Integer),
+    sa.Column("weight", sa.Integer),
+    sa.Column("min_id", sa.Integer),
+    sa.Column("generation", sa.Integer),
+    sa.Column("checksum", sa.Integer),
+    sa.Column("point", sa.LargeBinary),
+    sa.Column("box", sa.LargeBinary),
+    sa.Column("body", sa.LargeBinary),
+)
+
+labels = sa.Table(
+    "labels",
+    metadata,
+    sa.Column("code", sa.Integer, primary_key=True),
+    sa.Column("label", IntOrText, nullable=False, unique=True),
+    sa.Column("uses", sa.Integer, nullable=False),
+)
+
+fields = sa.Table(
+    "fields",
+    metadata,
+    sa.Column("name", sa.Text, primary_key=True),
+    sa.Column("kind", sa.Text, primary_key=True),
+    sqlite_with_rowid=False,
+)
+
+settings = sa.Table(
+    "settings",
+    metadata,
+    sa.Column("name", sa.Text, primary_key=True),
+    sa.Column("value", sa.Text, nullable=False),
+    sqlite_with_rowid=False,
+)
+
+COUNTERS = (
+    *("generation", "clock", "revision", "root_id", "next_node", "next_id", "next_label"),
+    *("points", "labelled", "valued", "log_from"),
+)
+state = sa.Table(
+    "state",
+    metadata,
+    *(sa.Column(name, sa.Integer, nullable=False) for name in COUNTERS),
+    sa.Column("log", sa.LargeBinary, nullable=False),
+)
+
+version = sa.Table(
+    "alembic_version", metadata, sa.Column("version_num", sa.String(32), primary_key=True)
+)
+
+
+def statement(build: Callable[..., Any]) -> Callable[..., str]:
+    """Compile a SQLAlchemy statement once, for the driver's cursor, where it runs ten times faster.
+
+    Its parameters are positional, in the order of the SQL.
+    """
+    return functools.cache(lambda *key: str(build(*key).compile(dialect=DIALECT)))
+
+
+def given() -> Any:
+    """A parameter."""
+    return sa.literal_column("?")
+
+
+def constant(value: int) -> Any:
+    return sa.literal_column(str(value))
+
+
+def listed(array: Any = None) -> Any:
+    """The items of a JSON array, by default a parameter. One variable holds any number of ids."""
+    each = sa.func.json_each(given() if array is None else array).table_valued("value")
+    return sa.select(each.c.value)
+
+
+@functools.cache
+def definition(table: sa.Table) -> list[str]:
+    parts = [CreateTable(table), *map(CreateIndex, table.indexes)]
+    return [str(part.compile(dialect=DIALECT)) for part in parts]

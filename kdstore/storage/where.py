@@ -1,0 +1,92 @@
+"""Turn checked conditions into SQL. A user's text reaches SQLite only as a parameter."""
+
+import json
+import operator
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import sqlalchemy as sa
+
+from kdstore.storage.schema import DIALECT, given, listed, points
+
+ORDERINGS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
+# The names that SQLite's typeof() and json_type() have for each kind of operand.
+TYPES = {
+    "number": ("integer", "real"),
+    "text": ("text",),
+    "date": ("text",),
+    "bool": ("true", "false"),
+}
+
+
+class Condition(NamedTuple):
+    """`column` of `points`, or with `key` a field of its meta, tested against operands."""
+
+    column: str
+    key: str | None
+    op: str  # "in", "not in" or an ordering
+    operands: tuple[tuple[str, tuple[Any, ...]], ...]  # by kind, or "missing"
+
+
+def _field(condition: Condition) -> tuple[Any, Any]:
+    """The value of a field, and the name of its type."""
+    if condition.key is None:
+        return points.c[condition.column], sa.func.typeof(points.c[condition.column])
+    path = json.dumps(condition.key, ensure_ascii=False)
+    if "\\" not in path and condition.key:
+        value, kind = (
+            f(points.c.meta, f"$.{path}") for f in (sa.func.json_extract, sa.func.json_type)
+        )
+    else:  # a JSON path can't spell this key
+        each = sa.func.json_each(points.c.meta).table_valued("key", "value", "type")
+        value, kind = (
+            sa.select(part).where(each.c.key == condition.key).correlate(points).scalar_subquery()
+            for part in (each.c.value, each.c.type)
+        )
+    return value, sa.func.ifnull(kind, "null")
+
+
+def _operands(condition: Condition, values: tuple[Any, ...]) -> Any:
+    # SQLite can misread the last bit of a float in JSON. That suits meta, which it reads the same
+    # way, but not a column that holds the float itself.
+    if condition.key is None and any(isinstance(value, float) for value in values):
+        items = listed(json.dumps([repr(v) if isinstance(v, float) else v for v in values]))
+        item = items.selected_columns[0]
+        exact = sa.case((sa.func.typeof(item) == "text", sa.func.exact_float(item)), else_=item)
+        return items.with_only_columns(exact)
+    text = json.dumps(values)
+    return listed(text if isinstance(values[0], str) else text.replace("Infinity", "9e999"))
+
+
+def _clause(condition: Condition) -> Any:
+    field, type_name = _field(condition)
+    kinds = dict(condition.operands)
+    tests = [type_name == "null"] if kinds.pop("missing", None) and condition.op == "in" else []
+    if condition.op == "not in" and not kinds:
+        return type_name != "null"
+    by_type: dict[tuple[str, ...], list[Any]] = {}
+    for kind, values in kinds.items():
+        value = sa.func.comparable_date(field) if kind == "date" else field
+        operands = _operands(condition, values)
+        if condition.op in ORDERINGS:
+            test = ORDERINGS[condition.op](value, operands.scalar_subquery())
+        else:
+            test = value.in_(operands)
+        by_type.setdefault(TYPES[kind], []).append(test)
+    for names, matches in by_type.items():
+        match = sa.or_(*matches)
+        if condition.op == "not in":
+            match = sa.func.ifnull(match, 0) == 0
+        tests.append(sa.and_(match, sa.or_(*(type_name == name for name in names))))
+    return sa.or_(sa.false(), *tests)
+
+
+def compile_page(names: tuple[str, ...], where: Sequence[Condition]) -> tuple[str, list[Any]]:
+    """SQL for the named columns, or with none the count, and its first parameters.
+
+    Three more follow: the lowest and highest id, and the most rows.
+    """
+    query = sa.select(*points.c[names]) if names else sa.select(sa.func.count()).select_from(points)
+    query = query.where(*map(_clause, where), points.c.id.between(given(), given()))
+    compiled = query.order_by(points.c.id).suffix_with("LIMIT ?").compile(dialect=DIALECT)
+    return str(compiled), [compiled.params[name] for name in compiled.positiontup or ()]

@@ -1,0 +1,1 @@
+"""The public `Store`: it checks input, runs transactions, and hands the work down."""

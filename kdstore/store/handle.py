@@ -1,0 +1,345 @@
+"""An open store: what it has in memory, and the reads and transactions that keep that true.
+
+A write changes `points` at once and queues its change to the tree. The queue is *settled*, as one
+batch, before the next search or the commit, and changed nodes are written at the commit.
+"""
+
+import contextlib
+from collections import Counter
+from collections.abc import Callable, Iterator
+from types import TracebackType
+from typing import Any, Self, TypeVar
+
+from kdstore.errors import DamagedError, KdstoreError, StateError
+from kdstore.metrics import Space
+from kdstore.storage import catalog, points
+from kdstore.storage.catalog import State
+from kdstore.storage.database import Database, Moved
+from kdstore.storage.nodes import NodeTable
+from kdstore.store.lexicon import Lexicon
+from kdstore.tree import edit
+from kdstore.tree.cache import Shape
+from kdstore.tree.search import Shortcut
+from kdstore.tree.tree import Tree
+
+T = TypeVar("T")
+MAX_VIEWS = 32
+
+
+class Level:
+    """One block of writes: a transaction, one nested in it, or a single call.
+
+    A `light` level, inside a transaction, leaves the queue unsettled when it begins. It can be
+    undone alone only until it has queued something, so its caller makes every refusal first.
+    """
+
+    __slots__ = ("before", "light", "outer", "store", "touches", "undone")
+
+    def __init__(self, store: "Handle", light: bool) -> None:
+        self.store, self.light, self.undone = store, light, False
+
+    def __enter__(self) -> None:
+        store = self.store
+        store._db.lock.acquire()
+        try:
+            self.outer: Level | None = store._level
+            if self.outer is None:
+                store._begin()
+            else:
+                store._check_usable()
+                if not self.light:
+                    store._write_out()
+                store._db.run("SAVEPOINT level")
+            self.before, self.touches = catalog.as_row(store._state), store._touches
+            store._level = self
+        except BaseException:
+            store._db.lock.release()
+            raise
+
+    def __exit__(self, kind: Any, error: BaseException | None, trace: TracebackType | None) -> None:
+        store, kept = self.store, False
+        try:
+            if error is None:
+                store._check_usable()
+                if self.outer is None:
+                    store._commit(self)
+                else:
+                    store._db.run("RELEASE level")
+                kept = True
+        finally:
+            try:
+                store._level = self.outer
+                if not kept:
+                    store._undo(self)
+            finally:
+                store._db.lock.release()
+
+    @property
+    def stands(self) -> bool:
+        return not self.undone and (self.outer is None or self.outer.stands)
+
+
+class Handle:
+    _settings: dict[str, Any]
+    _fields: dict[str, frozenset[str]]
+    _space: Space
+
+    def __init__(self, db: Database, path: str, cache_mb: float) -> None:
+        self.path = path
+        self._db, self._budget = db, int(cache_mb * 2**20)
+        self._state = State()
+        self._nodes = NodeTable(db, self._state)
+        self._level: Level | None = None
+        self._failed = False  # the open transaction can only be rolled back
+        self._touches = 0  # changes to the tree or its queue so far
+        self._uses: dict[int, Counter[Any]] = {1: Counter(), -1: Counter()}  # labels come and gone
+        self._queued_from = 0  # the stamp of the first point in the queue
+        self._codes: dict[Any, int] = {}  # of the labels met lately
+        self._views: dict[Any, tuple[Tree, int]] = {}  # for each recent filter, its points
+        self._labels = Lexicon(self._fetch_labels, True, self._budget // 4)
+        self._names = Lexicon(self._fetch_names, False, self._budget // 4)
+        self._shape: Shape | None = None  # None until the file has been read, and after a failure
+        self._rows_loaded = 0
+        db.doubt()
+        self._read(lambda: None)
+
+    def _fetch_labels(self, codes: list[int]) -> tuple[Any, Any]:
+        rows = catalog.labels_of(self._db, codes)
+        if len(rows) != len(codes):
+            raise self._nodes.damaged("it names a label that the labels table lacks")
+        return [code for code, _ in rows], [label for _, label in rows]
+
+    def _fetch_names(self, keys: list[int]) -> tuple[Any, Any]:
+        rows = points.select(self._db, ("id", "name"), "id", keys)
+        if len(rows["id"]) != len(keys):
+            raise self._nodes.damaged("it has a point that the points table lacks")
+        return rows["id"], rows["name"]
+
+    # What is in memory
+
+    def _adopt(self, state: State) -> None:
+        self._state = self._nodes.state = state
+
+    def _new_tree(self) -> None:
+        assert self._shape
+        if hasattr(self, "_tree"):
+            self._rows_loaded += self._tree.cache.loaded
+        self._tree: Tree = Tree(self._shape, self._budget, self._nodes)
+        self._shortcut = Shortcut(self._tree.cache, *self._space.measure())
+        self._added = edit.new_pile(self._tree.cache, self._db.folder)
+        self._removed = edit.new_pile(self._tree.cache, self._db.folder)
+        self._uses = {1: Counter(), -1: Counter()}
+
+    def _forget_words(self) -> None:
+        self._codes.clear()
+        self._labels.reset(self._settings["label_type"])
+        self._names.reset("text")
+
+    def _load_settings(self) -> None:
+        try:
+            settings = self._settings = catalog.read_settings(self._db)
+            space = Space(*(settings[k] for k in ("dims", "axes", "metric", "scale", "dtype")))
+            size, split = int(settings["leaf_size"]), settings["split"]
+        except (KeyError, TypeError, ValueError) as error:
+            raise DamagedError(
+                f"the settings of {self.path} are damaged. Restore a backup"
+            ) from error
+        self._space, self._fields = space, catalog.read_fields(self._db)
+        self._forget_words()
+        shape = Shape(space.tree_dims, space.tree_dtype, size, split, space.scale or None)
+        if self._shape is None or shape != self._shape:
+            self._shape = shape
+            self._new_tree()
+
+    def _catch_up(self) -> None:
+        """Take a snapshot, and drop from memory what other connections have changed."""
+        try:
+            self._db.catch_up()
+            before = self._state
+            self._adopt(catalog.read_state(self._db))
+            if self._shape is None or before.revision != self._state.revision:
+                self._load_settings()
+            if before.generation != self._state.generation:
+                self._views.clear()
+                self._tree.cache.invalidate(before.generation)
+        except BaseException:
+            self._distrust()
+            raise
+
+    def _distrust(self) -> None:
+        self._shape = None
+        self._views.clear()
+        self._db.doubt()
+
+    def _trim(self) -> None:
+        """Get back within `cache_mb`: words first, then the latest filters, then nodes."""
+        room = 0
+        for lexicon in (self._labels, self._names):
+            if room + lexicon.nbytes > self._budget // 2:
+                lexicon.reset(lexicon.kind)
+            room += lexicon.nbytes
+        for age, (key, (view, _)) in enumerate(list(reversed(self._views.items()))):
+            if age == 0:
+                view.trim(room + self._budget // 8)
+            elif age >= MAX_VIEWS or room + view.nbytes > self._budget // 2:
+                del self._views[key]
+                continue
+            room += view.nbytes
+        self._tree.trim(room)
+
+    # Reading
+
+    def _read(self, action: Callable[..., T], *args: Any) -> T:
+        """Run `action` against one committed state, again if a commit gets in its way."""
+        db = self._db
+        with db.lock:
+            if db.engaged:
+                if self._level:
+                    self._check_usable()
+                elif self._shape is None:
+                    self._catch_up()
+                return self._attempt(action, args)
+            try:
+                while True:
+                    with contextlib.suppress(Moved):
+                        if db.moved():
+                            self._catch_up()
+                        result = self._attempt(action, args)
+                        if not db.thawed():
+                            return result
+            finally:
+                db.release()
+
+    def _attempt(self, action: Callable[..., T], args: tuple[Any, ...]) -> T:
+        try:
+            return action(*args)
+        except (Moved, KdstoreError):
+            raise
+        except BaseException:  # Ctrl-C may have stopped a kernel halfway through the cache
+            if self._level:
+                self._failed = True
+            else:
+                self._distrust()
+            raise
+
+    @contextlib.contextmanager
+    def snapshot(self) -> Iterator[Self]:
+        """Every read in the block sees the same committed state. Others can write meanwhile."""
+        with self._db.lock:
+            outermost = not self._db.engaged
+            try:
+                if outermost:
+                    self._db.thawed()
+                    self._catch_up()
+                yield self
+            finally:
+                if outermost:
+                    self._db.release()
+
+    # Writing
+
+    @contextlib.contextmanager
+    def transaction(self) -> Iterator[Self]:
+        """All the writes in the block are stored, or none. Queries in it see them. Blocks nest."""
+        with Level(self, light=False):
+            yield self
+
+    def _begin(self) -> None:
+        if self._db.engaged:
+            raise StateError("a snapshot() block only reads. Write after it, or use transaction()")
+        try:
+            self._db.begin_write()
+            if self._db.moved():
+                self._catch_up()
+        except BaseException:
+            self._db.release()
+            raise
+
+    def _check_usable(self) -> None:
+        if self._failed or self._db.aborted:
+            self._db.connection  # noqa: B018  (says so if the store was closed or forked)
+            raise StateError(
+                "an earlier error has spoiled this transaction, so none of it will be stored. "
+                "Leave the block and start again"
+            )
+
+    def _tick(self) -> int:
+        """Note that this call changes the store, and return its stamp."""
+        self._views.clear()
+        self._state.clock += 1
+        return self._state.clock
+
+    def _set(self, **settings: Any) -> None:
+        self._tick()
+        self._state.revision += 1
+        catalog.write_settings(self._db, settings)
+        self._load_settings()
+
+    def _settle(self) -> None:
+        if not (self._added.size or self._removed.size):
+            return
+        self._touches += 1
+        self._failed = True  # until the tree is whole again
+        if self._removed.size:
+            edit.delete(self._tree.cache, self._removed)
+        if self._added.size:
+            edit.insert(self._tree.cache, self._added)
+        self._write_uses()
+        self._failed = False
+
+    def _write_uses(self) -> None:
+        for sign, uses in self._uses.items():
+            if uses:
+                catalog.count_uses(self._db, ((sign * n, label) for label, n in uses.items()))
+                uses.clear()
+
+    def _write_out(self) -> None:
+        self._settle()
+        self._tree.cache.flush()
+
+    def _commit(self, level: Level) -> None:
+        if catalog.as_row(self._state) != level.before:
+            self._write_out()
+            self._state.generation += 1
+            catalog.write_state(self._db, self._state)
+            self._trim()
+        self._db.commit()
+
+    def _undo(self, level: Level) -> None:
+        level.undone = True
+        touched, before = level.touches != self._touches, State(*level.before)
+        revised = before.revision != self._state.revision
+        self._failed = True
+        if level.outer is None:
+            self._db.release()
+            self._db.doubt()  # Ctrl-C can arrive just after COMMIT has gone through
+        elif self._db.aborted or (level.light and touched):
+            return
+        else:
+            self._db.run("ROLLBACK TO level")
+            self._db.run("RELEASE level")
+        self._adopt(before)
+        self._views.clear()
+        self._forget_words()
+        if touched or not level.light:
+            self._new_tree()
+        if revised and level.outer is None:
+            self._distrust()
+        elif revised:
+            self._load_settings()
+        self._failed = False
+
+    def close(self) -> None:
+        """Let go of the file and the cache. An open transaction is rolled back."""
+        with self._db.lock:
+            self._db.close()
+            self._views.clear()
+            if self._shape:
+                self._forget_words()
+                self._new_tree()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()

@@ -1,0 +1,242 @@
+"""Check the columns that come in: coordinates, ids, labels and values."""
+
+import math
+import numbers
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from kdstore.errors import InputError, RowError
+from kdstore.kernels.engine import Array
+from kdstore.metrics import Space
+from kdstore.storage.points import HIGHEST_ID, LOWEST_ID
+from kdstore.store.validate import brief
+
+SHORT = 32  # for this few numbers, plain Python is quicker than NumPy
+
+
+def _by_name(data: Any, space: Space) -> Any:
+    """The axes of a DataFrame or Series, in the store's order. Unnamed ones go by position."""
+    names = getattr(data, "columns", None) if getattr(data, "ndim", 2) == 2 else data.keys()
+    if names is None or not space.axes or not any(isinstance(name, str) for name in names):
+        return data
+    missing = [axis for axis in space.axes if axis not in names]
+    if missing:
+        raise InputError(
+            f"the table has no column {brief(missing[0])}; this store's axes are "
+            f"{brief(list(space.axes))}. Rename the columns, or pass an array in that order"
+        )
+    return data[list(space.axes)]
+
+
+def _axis(space: Space, axis: int) -> str:
+    return f"axis {axis} ({space.axes[axis]})" if space.axes else f"axis {axis}"
+
+
+def _why_not_numbers(data: Any, space: Space) -> InputError:
+    cells = np.asarray(data, object) if hasattr(data, "shape") else data
+    if isinstance(cells, list | tuple) or getattr(cells, "ndim", 0):
+        rows = cells if np.iterable(cells[0]) and not isinstance(cells[0], str) else [cells]
+        for row, point in enumerate(rows):
+            if not np.iterable(point) or len(point) != space.dims:
+                return RowError(row, f"{brief(point)} is not a point of {space.dims} coordinates")
+            for axis, cell in enumerate(point):
+                if not isinstance(cell, numbers.Real) or abs(cell) > 1e308:
+                    return RowError(row, f"{_axis(space, axis)} is {brief(cell)}, not a coordinate")
+    return InputError(f"points must be numbers, {space.dims} to a point, not {brief(data)}")
+
+
+def numbers_of(data: Any, space: Space) -> tuple[Array, bool]:
+    """Anything array-like as (m, dims) float64 that kernels can take, and whether it was one point."""
+    if isinstance(data, np.ma.MaskedArray):
+        data = data.astype(np.float64).filled(np.nan)
+    elif hasattr(data, "keys") and not isinstance(data, Mapping):
+        data = _by_name(data, space)
+    try:
+        array = np.asarray(data)
+        if array.dtype.kind not in "fiubO" or (
+            array.dtype == object and str in map(type, array.flat)
+        ):
+            raise TypeError
+        array = array.astype(
+            np.float64, order="C", copy=not (array.flags.writeable and array.flags.aligned)
+        )
+    except (TypeError, ValueError, OverflowError):
+        raise _why_not_numbers(data, space) from None
+    if array.shape == (0,):
+        return array.reshape(0, space.dims), False
+    if array.ndim not in (1, 2) or array.shape[-1] != space.dims:
+        raise InputError(
+            f"this store has {space.dims} axes, so a point has shape ({space.dims},) and a batch "
+            f"(m, {space.dims}), but these have shape {array.shape}"
+        )
+    return array.reshape(-1, space.dims), array.ndim == 1
+
+
+def _refuse(points: Array, bad: Array, space: Space, why: str = "") -> None:
+    if not bad.any():
+        return
+    row, axis = divmod(int(bad.argmax()), space.dims)
+    x = float(points[row, axis])
+    if not math.isfinite(x):
+        why = "but coordinates must be finite. Fill it in, or leave the row out"
+    elif space.lat_lon and axis == space.lat_lon[0] and not why:
+        why = "but a latitude is from -90 to 90. Are latitude and longitude swapped?"
+    why = why or f"but must be within ±{space.bounds[axis]:g}"
+    raise RowError(row, f"{_axis(space, axis)} is {x!r}, {why}")
+
+
+def check_range(points: Array, space: Space) -> None:
+    if points.size <= SHORT:
+        fine = math.hypot(*points.ravel().tolist()) <= space.safe
+    else:
+        fine = -space.safe <= float(points.min()) and float(points.max()) <= space.safe
+    if not fine:
+        _refuse(points, ~(np.abs(points) <= space.bounds), space)
+    if space.metric == "cosine" and not (directed := points.any(axis=1)).all():
+        raise RowError(int(directed.argmin()), "a zero vector has no direction, so no cosine")
+
+
+def queries(data: Any, space: Space) -> tuple[Array, bool]:
+    points, single = numbers_of(data, space)
+    check_range(points, space)
+    return points, single
+
+
+def corner(data: Any, space: Space) -> Array:
+    """A corner of a box, which may lie at infinity."""
+    points, single = numbers_of(data, space)
+    if not single:
+        raise InputError(f"a corner of a box is one point, not a batch of {len(points):,}")
+    _refuse(points, np.isnan(points), space)
+    if space.lat_lon:
+        check_range(np.where(np.isinf(points), 0, points), space)
+    return points[0]
+
+
+def coordinates(data: Any, space: Space) -> tuple[Array, bool]:
+    """Points as the store will hold them, in an array of its own."""
+    points, single = queries(data, space)
+    if space.dtype == np.float64:
+        return points.copy(), single
+    with np.errstate(all="ignore"):
+        held = points.astype(space.dtype)
+    if space.dtype == np.uint8:
+        _refuse(
+            points, held != points, space, "but a uint8 store holds whole numbers from 0 to 255"
+        )
+    else:
+        _refuse(
+            points, np.isinf(held), space, "which is too large for float32. Use a float64 store"
+        )
+    check_range(held, space)
+    return held, single
+
+
+def is_one(data: Any) -> bool:
+    """Whether an argument is a single item rather than one for each point."""
+    if isinstance(data, list):
+        return False
+    return (
+        data is None
+        or isinstance(data, str | int | float | bytes | Mapping)
+        or not np.iterable(data)
+    )
+
+
+def items(name: str, data: Any, count: int | None) -> list[Any]:
+    """An argument as a list: of `count` items, where one stands for all."""
+    if is_one(data):
+        return [data.item() if isinstance(data, np.ndarray) else data] * (
+            1 if count is None else count
+        )
+    if getattr(data, "ndim", 1) != 1:
+        raise InputError(f"{name} must be a flat list, but have shape {data.shape}")
+    if count is not None and count > 1 and isinstance(data, set | frozenset):
+        raise InputError(f"{name} are a set, which has no order to match the points. Pass a list")
+    found = (
+        data if isinstance(data, list) else data.tolist() if hasattr(data, "tolist") else list(data)
+    )
+    if count is not None and len(found) != count:
+        raise InputError(f"there are {count:,} points but {len(found):,} {name}. Give one for each")
+    return found
+
+
+def is_missing(item: Any) -> bool:
+    return (
+        item is None
+        or type(item).__name__ == "NAType"
+        or (isinstance(item, numbers.Real) and item != item)
+    )
+
+
+def _word(name: str, row: int, item: Any) -> int | str | None:
+    if isinstance(item, str):
+        return "".join(item)  # plain text, from any subclass
+    if is_missing(item):
+        return None
+    if isinstance(item, numbers.Real) and not isinstance(item, bool) and abs(item) != math.inf:
+        if int(item) == item and (isinstance(item, numbers.Integral) or abs(item) <= 2**53):
+            return int(item)
+    hint = ". A number to predict goes in values" if name == "label" and type(item) is float else ""
+    raise RowError(row, f"the {name} {brief(item)} is neither a whole number nor text{hint}")
+
+
+def check_text(name: str, texts: list[Any]) -> None:
+    def is_clean(text: str) -> bool:
+        try:
+            return b"\0" not in text.encode()
+        except UnicodeError:
+            return False
+
+    if not is_clean("".join(filter(None, texts))):
+        row = next(row for row, text in enumerate(texts) if text and not is_clean(text))
+        raise RowError(row, f"the {name} {brief(texts[row])} has a NUL or is not valid Unicode")
+
+
+def words(name: str, data: Any, count: int | None) -> tuple[list[Any], str | None]:
+    """Ids or labels as plain ints or plain text, and which of the two. A missing label is None."""
+    found = items(f"{name}s", data, count)
+    if isinstance(data, np.ndarray) and data.dtype.kind == "i":
+        return found, "int" if found else None
+    types = set(map(type, found))
+    if not types <= {int, str, type(None)}:
+        found = [_word(name, row, item) for row, item in enumerate(found)]
+        types = set(map(type, found))
+    if name == "id" and type(None) in types:
+        raise RowError(found.index(None), "the id is missing. Give every point one, or none")
+    if {int, str} <= types:
+        row = max(next(i for i, item in enumerate(found) if type(item) is t) for t in (int, str))
+        raise RowError(
+            row, f"{name}s mix whole numbers and text, as in {brief(found[row])}. Use one"
+        )
+    if str in types:
+        check_text(name, found)
+        return found, "text"
+    if int not in types:
+        return found, None
+    present = [item for item in found if item is not None] if len(types) > 1 else found
+    for end in (min(present), max(present)):
+        if not LOWEST_ID <= end <= HIGHEST_ID:
+            raise RowError(
+                found.index(end), f"the {name} {end} does not fit 64 bits. Give it as text"
+            )
+    return found, "int"
+
+
+def values(data: Any, count: int) -> Array:
+    """Values as float64, with NaN for none."""
+    if isinstance(data, np.ndarray) and data.dtype.kind in "fiub" and data.shape == (count,):
+        array = np.ma.filled(data.astype(np.float64), np.nan)
+    else:
+        found = items("values", data, count)
+        if not set(map(type, found)) <= {float, type(None)}:
+            for row, item in enumerate(found):
+                if not (is_missing(item) or (isinstance(item, numbers.Real) and abs(item) < 1e308)):
+                    raise RowError(row, f"the value {brief(item)} is not a finite number")
+            found = [None if is_missing(item) else item for item in found]
+        array = np.array(found, np.float64)
+    if (infinite := np.isinf(array)).any():
+        raise RowError(int(infinite.argmax()), "the value is infinite. Give a number, or None")
+    return array + 0.0  # SQLite keeps no negative zero

@@ -1,0 +1,123 @@
+"""Check single arguments: counts, radii, orders, and the settings of a new store."""
+
+import math
+import numbers
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from kdstore import metrics
+from kdstore.errors import InputError
+from kdstore.kernels.build import SPLITS
+
+MAX_DIMS = 4096
+MAX_LEAF_SIZE = 4096
+DTYPES = ("float64", "float32", "uint8")
+TYPES = {int: "int", "int": "int", "int64": "int", str: "text", "str": "text", "text": "text"}
+
+
+def brief(value: Any) -> str:
+    """A user's value, short enough for a message."""
+    text = repr(value.item() if isinstance(value, np.generic) else value)
+    return text if len(text) <= 60 else f"{text[:57]}..."
+
+
+def _is(value: Any, kind: type) -> bool:
+    return isinstance(value, kind) and not isinstance(value, bool)
+
+
+def count(name: str, value: Any, least: int = 1, most: float = math.inf) -> int:
+    if not _is(value, numbers.Integral) or not least <= value <= most:
+        span = f"of {least} or more" if most == math.inf else f"from {least} to {most:,}"
+        raise InputError(f"{name} must be a whole number {span}, not {brief(value)}")
+    return int(value)
+
+
+def amount(name: str, value: Any) -> float:
+    if not _is(value, numbers.Real) or not value >= 0:
+        raise InputError(f"{name} must be a number of 0 or more, not {brief(value)}")
+    return float(value)
+
+
+def radius(value: Any) -> float:
+    return amount("radius", value)
+
+
+def order(p: Any, metric: str) -> float:
+    if metric in metrics.FORMS:
+        raise InputError(f"a {metric} store has one fixed distance. Leave out p")
+    if not _is(p, numbers.Real) or not p >= 1:
+        raise InputError(f"p must be a number from 1 to inf, not {brief(p)}")
+    return float(p)
+
+
+def choice(name: str, value: Any, choices: Sequence[str]) -> str:
+    if not isinstance(value, str) or value not in choices:
+        raise InputError(f"{name} must be one of {', '.join(choices)}, not {brief(value)}")
+    return value
+
+
+def path(value: Any) -> str:
+    if not isinstance(value, str | os.PathLike) or not (text := os.fsdecode(value)) or "\0" in text:
+        raise InputError(f"a path must name a file, not {brief(value)}")
+    return text
+
+
+def scale(value: Any, dims: int, metric: str) -> list[float] | None:
+    if value is None:
+        return None
+    if metric in metrics.FORMS:
+        raise InputError(f"a {metric} store has one fixed distance, and can't be scaled")
+    divisors = np.asarray(value, object)
+    if divisors.shape != (dims,) or not all(_is(x, numbers.Real) for x in divisors):
+        raise InputError(f"scale must be {dims} numbers, one for each axis, not {brief(value)}")
+    for axis, divisor in enumerate(divisors):
+        if not 1 / metrics.LARGEST <= divisor <= metrics.LARGEST:
+            raise InputError(f"scale must be from 1e-150 to 1e150, but axis {axis} has {divisor}")
+    return [float(divisor) for divisor in divisors]
+
+
+def _axes(dims: Any) -> tuple[int, list[str] | None]:
+    if isinstance(dims, str) or not np.iterable(dims):
+        return count("dims, unless it is a list of axis names,", dims, 1, MAX_DIMS), None
+    names = list(dims)
+    count("the number of axes", len(names), 1, MAX_DIMS)
+    seen = set()
+    for name in names:
+        if not isinstance(name, str) or not name or "\0" in name:
+            raise InputError(f"an axis name must be text, not empty and with no NUL: {brief(name)}")
+        if name in seen:
+            raise InputError(f"two axes are named {brief(name)}. Give each its own name")
+        seen.add(name)
+    return len(names), [str(name) for name in names]
+
+
+def _type(name: str, value: Any) -> str | None:
+    if value is not None and (not isinstance(value, str | type) or value not in TYPES):
+        raise InputError(f"{name} must be 'int' or 'text', not {brief(value)}")
+    return TYPES.get(value)
+
+
+def settings(dims: Any, metric: Any, dtype: Any, split: Any, **optional: Any) -> dict[str, Any]:
+    """The arguments of `create`, as they are stored. Those left open stay None."""
+    dims, axes = _axes(dims)
+    if metric is None:
+        metric = "haversine" if metrics.find_lat_lon(axes or ()) else "euclidean"
+    if choice("metric", metric, metrics.METRICS) == "haversine" and dims != 2:
+        raise InputError(f"haversine needs 2 axes, latitude and longitude, not {dims}")
+    if isinstance(dtype, np.dtype | type):
+        dtype = np.dtype(dtype).name
+    leaf_size = optional["leaf_size"]
+    return {
+        "dims": dims,
+        "axes": axes,
+        "metric": metric,
+        "scale": scale(optional["scale"], dims, metric),
+        "dtype": choice("dtype", dtype, DTYPES),
+        "split": choice("split", split, SPLITS),
+        "leaf_size": None if leaf_size is None else count("leaf_size", leaf_size, 1, MAX_LEAF_SIZE),
+        "id_type": _type("id_type", optional["id_type"]),
+        "label_type": _type("label_type", optional["label_type"]),
+    }

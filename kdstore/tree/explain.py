@@ -1,0 +1,117 @@
+"""Show a tree and its searches: the steps that a traversal took, and the top of the tree."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kdstore.kernels import distance, layout
+from kdstore.kernels import search as kernels
+from kdstore.kernels.collect import Answers, Goal
+from kdstore.kernels.engine import Array
+from kdstore.kernels.layout import HIGH, LOW, STUB
+from kdstore.tree import search
+from kdstore.tree.cache import ROOT, Cache
+from kdstore.tree.job import Found, Job
+from kdstore.tree.tree import Tree
+
+KINDS = ("descend", "leaf", "improve", "backtrack", "prune")  # in the order of the kernel's codes
+
+
+class Step(NamedTuple):
+    """One step of a traversal. Coordinates are the tree's: unit vectors for haversine and cosine."""
+
+    kind: str
+    node: int | None  # the row; None for an empty side
+    depth: int
+    axis: int | None
+    point: tuple[float, ...] | None  # the node's own point, or the one that was found
+    distance: float | None  # to that point, to the plane gone back to, or to what was pruned
+    id: Any  # of the point that was found
+    loaded: bool  # whether the node's row was read for this search
+
+    def __str__(self) -> str:
+        at = f" ({', '.join(f'{x:g}' for x in self.point)})" if self.point else ""
+        node = f"node {self.node}{at}" if self.node else "an empty side"
+        if self.kind == "improve":
+            return f"improve    id {self.id!r}{at} at {self.distance:.4g}"
+        text = f"{self.kind:<10} {node}"
+        if self.kind == "descend":
+            text += f" on axis {self.axis}"
+        elif self.kind == "backtrack":
+            text += f": its plane is {self.distance:.4g} away"
+        elif self.kind == "prune" and self.node:
+            text += f": at least {self.distance:.4g} away"
+        return text + (" [loaded]" if self.loaded else "")
+
+
+class Outline(NamedTuple):
+    """A node and what is below it. Coordinates are the tree's, as in `Step`."""
+
+    id: int
+    axis: int | None  # None in a leaf
+    point: Array | None  # None in a leaf of several points
+    count: int  # type: ignore[assignment]  # the points in this node itself
+    leaves: int
+    low: Array
+    high: Array
+    left: "Outline | None"
+    right: "Outline | None"
+
+
+def _point(cache: Cache, slot: int, lane: int | None = None) -> Array | None:
+    node = cache.arena.nodes[slot]
+    if lane is None and (node.axis == STUB or (node.axis < 0 and node.count != 1)):
+        return None
+    axes = range(cache.shape.dims)
+    return np.array([layout.coordinate(cache.arena, slot, lane or 0, axis) for axis in axes], float)
+
+
+def outline(cache: Cache, depth: int, slot: int = ROOT) -> Outline | None:
+    """`depth` levels of the tree."""
+    if depth < 1 or not cache.arena.ledger[slot].row:
+        return None
+    leaves = cache.weight(slot)
+    node, box = cache.arena.nodes[slot], cache.arena.boxes[slot].astype(float)
+    axis = node.axis if node.axis >= 0 else None
+    own = cache.arena.ledger[slot].row, axis, _point(cache, slot), node.count, leaves
+    sides = [None if axis is None else outline(cache, depth - 1, node.child + i) for i in (0, 1)]
+    return Outline(*own, box[LOW], box[HIGH], sides[0], sides[1])
+
+
+def trace(tree: Tree, job: Job) -> tuple[str, Found, int, list[Step]]:
+    """Run one query. Returns the method, the answer, the points scored, and the steps."""
+    cache, scored = tree.cache, [0]
+    before = set(cache.arena.ledger["row"][cache.arena.nodes["axis"] > STUB].tolist())
+    sketch = tree.planner.choose(job, not tree.fits, eager=True)
+    if sketch:
+        found = search.solve(job, lambda *args: scored.append(sketch.search(*args)))
+        return "scan", found, scored[-1], []
+    record = kernels.Trace(np.empty(0, kernels.EVENT), np.ones(1, np.int64))
+
+    def walk(job: Job, goal: Goal, out: Answers) -> None:
+        scored.append(search.walk(cache, ROOT, job, goal, out, trace=record))
+
+    while record.length[0] > len(record.events):
+        record = record._replace(events=np.empty(record.length[0] + 4096, kernels.EVENT))
+        found = search.solve(job, walk)
+    arena, steps = cache.arena, []
+    for code, slot, lane, total in record.events[: record.length[0]].tolist():
+        kind, row, axis = KINDS[code], arena.ledger[slot].row, arena.nodes[slot].axis
+        point, key = _point(cache, slot), None
+        if kind == "improve":
+            point, key = (
+                _point(cache, slot, lane),
+                int(arena.ids[layout.first_place(arena, slot) + lane]),
+            )
+        else:
+            total = distance.rank_bound(total, job.gauge)
+        loaded = kind != "improve" and axis != STUB and row != 0 and row not in before
+        if loaded:
+            before.add(row)
+        away = None if kind in ("descend", "leaf") else distance.report(total, job.form)
+        at = None if point is None else tuple(point.tolist())
+        depth = arena.ledger[slot].depth
+        steps.append(
+            Step(kind, row or None, depth, axis if axis >= 0 else None, at, away, key, loaded)
+        )
+    return "tree", found, scored[-1], steps

@@ -1,0 +1,67 @@
+"""What a search is asked, and what it finds."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from kdstore.kernels import engine
+from kdstore.kernels.collect import ANY, Answers
+from kdstore.kernels.distance import AS_IS, FARTHEST, Gauge
+from kdstore.kernels.engine import Array
+
+NO_LIMIT = np.array([FARTHEST])
+NO_OFFSETS = np.empty(0, np.int64)
+
+
+class Job(NamedTuple):
+    queries: Array
+    k: int  # the most points wanted for each query; 0 only counts
+    limits: Array = NO_LIMIT  # the largest sum wanted: one for all, or one for each
+    gauge: Gauge | None = None
+    form: int = AS_IS
+    need: int = ANY
+    labels: bool = False  # whether to capture label codes
+    values: bool = False
+    workers: int | None = None
+
+    def part(self, rows: Array, limits: Array) -> "Job":
+        return self._replace(queries=self.queries[rows], limits=limits)
+
+    def answers(self, size: int, offsets: Array = NO_OFFSETS) -> Answers:
+        labels, values = np.empty(size * self.labels, np.int32), np.empty(size * self.values)
+        counts = np.empty(len(self.queries), np.int64)
+        return Answers(offsets, counts, np.empty(size), np.empty(size, np.int64), labels, values)
+
+    def threads(self, work: float) -> int:
+        """How many threads are worth waking for about `work` uncompiled steps."""
+        if not engine.compiles(work):
+            return 1
+        return self.workers or (engine.cores() if work > 1e6 else 1)
+
+
+class Found(NamedTuple):
+    """Query i's points are `offsets[i]:offsets[i + 1]` of the other arrays, nearest first.
+
+    Labels and values that were not captured are empty. So is all but `offsets` after a count.
+    """
+
+    offsets: Array
+    distances: Array
+    keys: Array
+    labels: Array
+    values: Array
+
+    def take(self, picks: Array, counts: Array) -> "Found":
+        return Found(offsets_of(counts), *(a[picks] if len(a) else a for a in self[1:]))
+
+
+def offsets_of(counts: Array) -> Array:
+    offsets = np.zeros(len(counts) + 1, np.int64)
+    np.cumsum(counts, out=offsets[1:])
+    return offsets
+
+
+def runs(starts: Array, counts: Array) -> Array:
+    """The numbers `starts[i]:starts[i] + counts[i]`, one run after another."""
+    offsets = offsets_of(counts)
+    return np.repeat(starts - offsets[:-1], counts) + np.arange(offsets[-1])

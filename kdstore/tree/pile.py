@@ -1,0 +1,93 @@
+"""Points on their way into or out of a tree: in memory while few, in a temporary file beyond."""
+
+import tempfile
+from collections.abc import Iterator
+from typing import IO, Any
+
+import numpy as np
+
+from kdstore.errors import StorageError
+from kdstore.kernels.engine import Array
+from kdstore.kernels.layout import Batch
+
+BATCH_OVERHEAD = 16  # what the arrays of one batch cost, in points
+
+
+def pick(batch: Batch, rows: Any) -> Batch:
+    """Some rows of a batch: a slice, or an array of their numbers."""
+    if isinstance(rows, slice):
+        return Batch(*(column[rows] for column in batch))
+    return Batch(*(column.take(rows, axis=0) for column in batch))
+
+
+def join(batches: list[Batch]) -> Batch:
+    if len(batches) == 1:
+        return batches[0]
+    return Batch(*map(np.concatenate, zip(*batches, strict=True)))
+
+
+class Pile:
+    """Holds up to `limit` points in memory. The file goes in `folder`, as /tmp may be memory."""
+
+    def __init__(self, limit: int, folder: str | None) -> None:
+        self.limit, self.folder = limit, folder
+        self.size = 0
+        self._batches: list[Batch] = []
+        self._held = 0
+        self._file: IO[bytes] | None = None
+        self._record: Any = None
+
+    def add(self, batch: Batch) -> None:
+        self._batches.append(batch)
+        self.size += len(batch.ids)
+        self._held += len(batch.ids) + BATCH_OVERHEAD
+        if self.size > self.limit and (self._file is None or self._held > self.limit // 16):
+            self._spill()
+        elif self._held > 2 * self.limit + BATCH_OVERHEAD:
+            self._batches, self._held = [join(self._batches)], self.size
+
+    def _spill(self) -> None:
+        try:
+            self._file = self._file or tempfile.TemporaryFile(dir=self.folder)  # noqa: SIM115
+            for batch in self._batches:
+                columns = list(zip(Batch._fields, batch, strict=True))
+                self._record = np.dtype([(name, c.dtype, c.shape[1:]) for name, c in columns])
+                records = np.empty(len(batch.ids), self._record)
+                for name, column in columns:
+                    records[name] = column
+                self._file.write(records.data)
+            self._file.flush()
+        except OSError as error:
+            raise StorageError(f"can't write a temporary file: {error}. Free some space") from error
+        self._batches, self._held = [], 0
+
+    def _read(self, start: int, count: int) -> bytes:
+        assert self._file
+        self._file.seek(start * self._record.itemsize)
+        return self._file.read(count * self._record.itemsize)
+
+    def _batch(self, data: bytes) -> Batch:
+        records = np.frombuffer(data, self._record)
+        return Batch(*(records[name].copy() for name in Batch._fields))
+
+    def sample(self, count: int) -> Batch:
+        """Points from all over a pile that is past its limit."""
+        self._spill()
+        rows: Array = np.random.default_rng(0).choice(self.size, min(count, self.size), False)
+        return self._batch(b"".join(self._read(row, 1) for row in sorted(rows.tolist())))
+
+    def drain(self, size: int) -> Iterator[Batch]:
+        """Give up the points: all at once if they are in memory, else `size` at a time."""
+        if self._file:
+            self._spill()
+            with self._file:
+                for start in range(0, self.size, size):
+                    yield self._batch(self._read(start, size))
+        elif self.size:
+            batch, self._batches = join(self._batches), []
+            yield batch
+        self.size, self._held, self._file = 0, 0, None
+
+    def __del__(self) -> None:
+        if self._file:
+            self._file.close()

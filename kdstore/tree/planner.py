@@ -1,0 +1,87 @@
+"""Choose between walking a subtree and scanning it, from what walking it has cost."""
+
+import numpy as np
+
+from kdstore.kernels.collect import Answers, Goal
+from kdstore.kernels.distance import SQUARES
+from kdstore.tree import search
+from kdstore.tree.cache import Cache
+from kdstore.tree.job import Job
+from kdstore.tree.sketch import Sketch
+
+SCAN_DIMS = 12  # with fewer axes than this, the tree wins on any data
+PROBES = 8
+# Nanoseconds on a recent desktop core. Only their ratios matter, and only to speed.
+WALK_POINT, WALK_AXIS = 1.0, 0.1
+SCAN_POINT, SCAN_AXIS, READ_AXIS, SCAN_CALL = 0.3, 0.025, 0.1, 60_000
+SKETCH_AXIS, SKETCH_CALL = 8.0, 2e6
+
+
+class Planner:
+    """Makes a sketch once walks have lost as much time as it takes, and drops it on any change."""
+
+    def __init__(self, cache: Cache, root: int) -> None:
+        self.cache, self.root = cache, root
+        self.sketch: Sketch | None = None
+        self._version = -1
+        self._lost = 0.0
+        self._scored: dict[int, float] = {}  # points that a walk scores, by the size of k
+
+    def forget(self) -> None:
+        self.sketch, self._lost = None, 0.0
+        self._scored.clear()
+
+    def choose(self, job: Job, bounded: bool, eager: bool = False) -> Sketch | None:
+        """The sketch to scan for this job, if that beats walking. `eager` ignores its price."""
+        cache, count, dims = self.cache, len(job.queries), self.cache.shape.dims
+        euclidean = job.gauge is None or (job.gauge.fold == SQUARES and not job.gauge.p)
+        if dims < SCAN_DIMS or not euclidean or bounded or not count:
+            return None
+        if self._version != cache.version:
+            self._version = cache.version
+            self.forget()
+        size = cache.weight(self.root) * cache.shape.leaf_size * 0.75
+        scored = (
+            self._probe(job) if count > 8 * PROBES or eager else self._scored.get(_kind(job), 0)
+        )
+        rank = self.sketch.rank if self.sketch else min(dims, 128)
+        scanning = size * (SCAN_POINT + rank * (SCAN_AXIS + READ_AXIS / count)) + SCAN_CALL / count
+        gain = count * (scored * (WALK_POINT + WALK_AXIS * dims) - scanning)
+        if gain <= 0:
+            return None
+        self._lost += gain
+        if not self.sketch and (eager or self._lost > size * dims * SKETCH_AXIS + SKETCH_CALL):
+            self.sketch, self._lost = Sketch(cache.gather(self.root), cache.shape.scale), 0.0
+        return self.sketch if self.sketch and self.sketch.covers(job.queries) else None
+
+    def _probe(self, job: Job) -> float:
+        """How many points a walk scores for a query like these."""
+        if self.sketch and _kind(job) in self._scored:
+            return self._scored[_kind(job)]
+        rows = np.unique(np.linspace(0, len(job.queries) - 1, PROBES).astype(np.int64))
+        probe = job.part(rows, job.limits[rows] if len(job.limits) > 1 else job.limits)
+        goal = Goal(0 if _kind(job) < 0 else job.k, job.need, job.form)
+        out = probe.answers(len(rows) * goal.k)
+        while not self._walk(probe._replace(workers=1), goal, out, False):
+            pass
+        return self._scored[_kind(job)]
+
+    def _walk(self, job: Job, goal: Goal, out: Answers, bounded: bool) -> bool:
+        """Walk, and note the cost. False if loading split the work so that it is unknown."""
+        loaded = self.cache.loaded
+        scored = search.walk(self.cache, self.root, job, goal, out, bounded)
+        whole = loaded == self.cache.loaded or len(job.queries) == 1
+        if whole and len(job.queries):
+            self._scored[_kind(job)] = scored / len(job.queries)
+        return whole
+
+    def solve(self, job: Job, bounded: bool = False) -> search.Found:
+        sketch = self.choose(job, bounded)
+        if sketch:
+            return search.solve(job, sketch.search)
+        return search.solve(job, lambda job, goal, out: self._walk(job, goal, out, bounded))
+
+
+def _kind(job: Job) -> int:
+    """Jobs of one kind cost about the same: k of one size, or (-1) any radius."""
+    return job.k.bit_length() if job.limits is search.NO_LIMIT else -1

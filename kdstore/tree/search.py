@@ -1,0 +1,147 @@
+"""Drive the search kernel over a subtree: order the queries, spread them, load what they miss."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from kdstore.kernels import engine, search
+from kdstore.kernels.collect import ANY, FEW, Answers, Goal, new_pool
+from kdstore.kernels.distance import Gauge
+from kdstore.kernels.engine import Array
+from kdstore.tree.cache import ROOT, Cache
+from kdstore.tree.job import NO_LIMIT, NO_OFFSETS, Found, Job, offsets_of, runs
+
+SORT_FROM = 256  # fewer queries than this share too few leaves for their order to matter
+PART = 16384  # the most queries in one kernel call, so that Ctrl-C is heard
+FIRST_ROW = np.zeros(1, np.int64)
+NO_LABELS, NO_VALUES = np.empty(0, np.int32), np.empty(0)
+
+Method = Callable[[Job, Goal, Answers], Any]
+
+
+class Overflow(Exception):
+    """The nodes that a search needs do not fit in the cache together."""
+
+
+def solve(job: Job, method: Method) -> Found:
+    """Lay out a job's answers, and have `method` fill them in."""
+    count, k = len(job.queries), job.k
+    if k == 0 or (k > FEW and job.limits is not NO_LIMIT):  # count first, to allocate no more
+        out = job.answers(0)
+        method(job, Goal(0, job.need, job.form), out)
+        offsets = offsets_of(np.minimum(out.counts, k) if k else out.counts)
+        if k and offsets[-1]:
+            k, out = min(k, int(out.counts.max())), job.answers(offsets[-1], offsets)
+            method(job, Goal(k, job.need, job.form), out)
+        return Found(offsets, *out[2:])
+    out = job.answers(count * k)
+    method(job, Goal(k, job.need, job.form), out)
+    found = Found(np.arange(0, count * k + 1, k), *out[2:])
+    if count and out.counts.min() < k:
+        return found.take(runs(found.offsets[:-1], out.counts), out.counts)
+    return found
+
+
+def steps_a_query(cache: Cache, weight: int, k: int) -> float:
+    dims = cache.shape.dims
+    leaves = min(weight, 2 ** min(dims, 40) + k // 8)
+    return leaves * dims * cache.width * 0.6 + 40 * k + 200
+
+
+def _parts(rows: Array, workers: int) -> list[Array]:
+    size = PART if workers == 1 else min(PART, len(rows) // (8 * workers) + 1)
+    return [rows[at : at + size] for at in range(0, len(rows), size)]
+
+
+def _in_tree_order(cache: Cache, root: int, queries: Array, rows: Array, workers: int) -> Array:
+    """Queries that visit the same leaves in turn find them in the CPU's cache."""
+    levels = min(cache.weight(root), len(rows) // 2, 1 << 20).bit_length() - 1
+    paths, work = np.empty(len(rows), np.int64), 10 * len(rows) * levels
+
+    def route(at: int) -> None:
+        part, slots = slice(at, at + PART), np.empty(32, np.int64)
+        search.find_homes(work, cache.arena, root, queries, rows[part], levels, slots, paths[part])
+
+    engine.spread(route, range(0, len(rows), PART), workers if len(rows) > PART else 1)
+    ordered = np.empty_like(rows)
+    search.sort_by_path(work, rows, paths, np.zeros(2**levels + 1, np.int64), ordered)
+    return ordered
+
+
+def walk(
+    cache: Cache,
+    root: int,
+    job: Job,
+    goal: Goal,
+    out: Answers,
+    bounded: bool = False,
+    trace: search.Trace | None = None,
+) -> int:
+    """Answer a job from the tree. Returns how many points the last round scored.
+
+    A query that meets a stub runs again once the round's stubs are loaded. If `bounded`, raises
+    Overflow when the cache is over its budget.
+    """
+    rows, weight = np.arange(len(job.queries)), cache.weight(root)
+    steps = steps_a_query(cache, weight, goal.k)
+
+    def answer(part: Array) -> int:
+        args = job.queries, part, job.limits, job.gauge, goal, new_pool(goal.k), out, trace
+        return search.search(steps * len(rows), cache.arena, root, *args)
+
+    while True:
+        workers = job.threads(steps * len(rows))
+        if len(rows) >= SORT_FROM and weight > 1:
+            rows = _in_tree_order(cache, root, job.queries, rows, workers)
+        if trace:
+            trace.length[0] = 0
+        scored = sum(engine.spread(answer, _parts(rows, workers), workers))
+        wanted = int(np.count_nonzero(cache.arena.wanted))
+        if not wanted:
+            return scored
+        if bounded and cache.used + wanted * cache.block_bytes > cache.budget * 1.25:
+            cache.arena.wanted[:] = False
+            raise Overflow
+        rows = rows[out.counts[rows] < 0]
+        cache.load_wanted()
+        if len(rows) >= 2 * weight and not bounded:  # they will want nearly all of it
+            cache.load_subtrees(np.array([root]))
+
+
+class Shortcut:
+    """One nearest query on a warm cache, with as little Python around the kernel as can be."""
+
+    def __init__(self, cache: Cache, gauge: Gauge | None, form: int) -> None:
+        self.cache, self.gauge, self.form = cache, gauge, form
+        self.pool, self.counts = new_pool(FEW), np.empty(1, np.int64)
+        self.goals = [Goal(k, ANY, form) for k in range(FEW + 1)]
+        self.kernel: Any = None
+
+    def __call__(self, query: Array, k: int, labels: bool, values: bool) -> Answers | None:
+        """The answers to one query, as (1, dims) float64 in C order; None if it met a stub."""
+        out = Answers(
+            NO_OFFSETS,
+            self.counts,
+            np.empty(k),
+            np.empty(k, np.int64),
+            np.empty(k, np.int32) if labels else NO_LABELS,
+            np.empty(k) if values else NO_VALUES,
+        )
+        arena = self.cache.arena
+        args = (
+            arena,
+            ROOT,
+            query,
+            FIRST_ROW,
+            NO_LIMIT,
+            self.gauge,
+            self.goals[k],
+            self.pool,
+            out,
+            None,
+        )
+        if self.kernel is None:
+            self.kernel = search.search.bind(*args)
+        self.kernel(*args)
+        return out if self.counts[0] == k else None

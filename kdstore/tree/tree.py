@@ -1,0 +1,58 @@
+"""A tree as its owner sees it: a cache of nodes that can be searched."""
+
+import contextlib
+import sys
+
+import numpy as np
+
+from kdstore.kernels.distance import MAXIMUM, Gauge
+from kdstore.kernels.engine import Array
+from kdstore.kernels.layout import HIGH, LOW
+from kdstore.storage.nodes import NodeTable
+from kdstore.tree import pieces, search
+from kdstore.tree.cache import ROOT, Cache, Shape
+from kdstore.tree.job import Found, Job
+from kdstore.tree.planner import Planner
+
+
+class Tree:
+    def __init__(self, shape: Shape, budget: int, table: NodeTable | None = None) -> None:
+        self.cache = Cache(shape, budget, table)
+        self.planner = Planner(self.cache, ROOT)
+
+    @property
+    def nbytes(self) -> int:
+        return self.cache.used + (self.planner.sketch.nbytes if self.planner.sketch else 0)
+
+    @property
+    def fits(self) -> bool:
+        return self.cache.weight() <= max(self.cache.capacity, self.cache.piece)
+
+    def find(self, job: Job) -> Found:
+        if self.fits:
+            return self.planner.solve(job)
+        if 16 * len(job.queries) <= self.cache.piece:  # a few queries usually need little
+            with contextlib.suppress(search.Overflow):
+                return self.planner.solve(job, bounded=True)
+        return pieces.solve(self.cache, job)
+
+    def near_box(self, low: Array, high: Array) -> Array:
+        """The keys of the points in a box, and perhaps of a few that rounding puts on its edge."""
+        self.cache.weight()
+        whole = self.cache.arena.boxes[ROOT].astype(np.float64)
+        low, high = np.maximum(low, whole[LOW]), np.minimum(high, whole[HIGH])
+        if (low > high).any():
+            return np.empty(0, np.int64)
+        # The box is the unit ball of the Chebyshev distance, with each axis scaled by half its side.
+        centre = (low + high) / 2
+        halves = np.maximum(np.maximum(high - centre, centre - low), 1e-300)
+        return self.find(
+            Job(centre[None], sys.maxsize, np.ones(1), Gauge(MAXIMUM, halves, 0.0, 1.0))
+        ).keys
+
+    def trim(self, room: int = 0) -> None:
+        """Get back within the budget, less `room`. A sketch is kept before the nodes it copies."""
+        sketch = self.planner.sketch
+        if sketch and sketch.nbytes + room > 0.9 * self.cache.budget:
+            self.planner.sketch = sketch = None
+        self.cache.trim(room + (sketch.nbytes if sketch else 0))
