@@ -40,7 +40,7 @@ class Space:
         dtype: str,
     ) -> None:
         self.dims, self.metric, self.dtype = dims, metric, np.dtype(dtype)
-        self.axes, self.scale = axes and tuple(axes), scale and tuple(scale)
+        self.axes, self.scale = tuple(axes or ()) or None, tuple(scale or ()) or None
         self.mapped = metric in FORMS
         self.lat_lon = None
         if metric == "haversine":
@@ -59,7 +59,10 @@ class Space:
         """The points as the tree has them."""
         if not self.mapped:
             return points
-        points, out = np.require(points, np.float64, "CW"), np.empty((len(points), self.tree_dims))
+        points, out = (
+            np.require(points, np.float64, ["C", "W"]),
+            np.empty((len(points), self.tree_dims)),
+        )
         if self.lat_lon:
             sphere.place_vectors(30 * len(points), points, *self.lat_lon, out)
         else:
@@ -99,7 +102,7 @@ def wrap_longitude(degrees: Array) -> Array:
 
 
 class Box(NamedTuple):
-    """A box in a store's own coordinates. On a globe, `low` is its west edge and `high` its east."""
+    """A box in a store's own coordinates. On a globe it runs east from `low` to `high`."""
 
     space: Space
     low: Array
@@ -110,7 +113,7 @@ class Box(NamedTuple):
         if self.space.lat_lon:
             lon = self.space.lat_lon[1]
             inside[:, lon] = self._spans(points[:, lon].astype(np.float64))
-        return inside.all(axis=1)
+        return np.asarray(inside.all(axis=1))
 
     def _spans(self, longitudes: Array) -> Array:
         assert self.space.lat_lon

@@ -1,6 +1,6 @@
 """Turn nodes into the numbers that their rows hold, and back. docs/format.md has the layout."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -48,7 +48,7 @@ def flags_of(arena: Arena, base: int, size: int) -> int:
 
 
 @helper
-def words_a_point(flags: int) -> int:
+def words_a_point(flags: Any) -> int:
     wide, labels, values = flags & WIDE_IDS, flags & HAS_LABELS, flags & HAS_VALUES
     return 1 + int(wide != 0) + int(labels != 0) + 2 * int(values != 0)
 
@@ -99,7 +99,7 @@ def is_sound(arena: Arena, slot: int, rows: Packed, i: int) -> bool:
     head, word, dims = rows.heads[i], rows.word_ends[i], arena.boxes.shape[2]
     if rows.word_ends[i + 1] - word < 2 or not LEAF <= head.axis < dims or head.weight < 1:
         return False
-    count, inner = np.int64(rows.words[word]), head.axis >= 0
+    count, inner = int(rows.words[word]), head.axis >= 0
     size = 1 if inner else count
     return (
         (0 <= count <= 1 if inner else 1 <= count <= arena.leaf_size)

@@ -111,7 +111,7 @@ class Database:
     def _patiently(self, sql: str, patience: float) -> Any:
         """Run a statement that may find the file locked, and return its first row.
 
-        SQLite's own waiting backs off so far that a busy writer starves the rest, and ignores Ctrl-C.
+        SQLite's own waiting ignores Ctrl-C, and backs off so far that one writer starves the rest.
         """
         deadline = None
         while True:

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import threading
+from collections.abc import Callable
 from pathlib import Path
 
 import sqlalchemy as sa
@@ -26,19 +27,34 @@ def _config() -> Config:
     return config
 
 
-def run(db: Database) -> None:
-    """Apply every missing migration inside `db`'s open transaction, and commit it."""
+def run(db: Database, is_due: Callable[[], bool] = lambda: True) -> None:
+    """Take the write lock and, if it `is_due` then, apply every missing migration. All or none."""
     engine = sa.create_engine("sqlite://", creator=lambda: db.connection, poolclass=sa.StaticPool)
-
-    @sa.event.listens_for(engine, "first_connect")
-    def _keep_transaction(*_: object) -> None:
-        engine.dialect.do_rollback = lambda dbapi_connection: None  # type: ignore[method-assign]
-
     config = _config()
-    with _lock, engine.begin() as connection:
-        config.attributes["connection"] = connection
-        command.upgrade(config, schema.REVISION)
-    db.release()
+    try:
+        with _lock, engine.begin() as connection:  # connecting ends any transaction, so it is first
+            db.begin_write()
+            if is_due():
+                config.attributes["connection"] = connection
+                command.upgrade(config, schema.REVISION)
+    except sa.exc.DBAPIError as error:
+        raise errors.StorageError(
+            f"{db.path} could not be migrated, and is as it was: {error.orig}"
+        ) from error
+    finally:
+        db.release()
+
+
+def _back_up(db: Database, found: str) -> bool:
+    """Keep a copy beside the store, unless another opener has migrated it meanwhile."""
+    if files.revision(db) != found:
+        return False
+    if db.on_disk:
+        suffixes = (f"-{n}" if n > 1 else "" for n in itertools.count(1))
+        names = (Path(f"{db.path}.format-{found}{suffix}.bak") for suffix in suffixes)
+        with contextlib.closing(db.twin()) as reader:
+            files.backup(reader, next(name for name in names if not name.exists()))
+    return True
 
 
 def upgrade(db: Database, found: str) -> Database:
@@ -53,19 +69,8 @@ def upgrade(db: Database, found: str) -> Database:
         with contextlib.closing(db):
             private = Database(TEMPORARY, cache=db.cache)
             files.copy(db, private)
-        private.begin_write()
         run(private)
         private.readonly = True
         return private
-    db.begin_write()
-    if not db.on_disk:
-        run(db)
-    elif files.revision(db) == found:  # otherwise another opener has migrated it meanwhile
-        names = (
-            Path(f"{db.path}.format-{found}{f'-{n}' * (n > 1)}.bak") for n in itertools.count(1)
-        )
-        with contextlib.closing(Database(db.path, readonly=True)) as reader:
-            files.backup(reader, next(name for name in names if not name.exists()))
-        run(db)
-    db.release()
+    run(db, lambda: _back_up(db, found))
     return db

@@ -112,5 +112,5 @@ def listed(array: Any = None) -> Any:
 
 @functools.cache
 def definition(table: sa.Table) -> list[str]:
-    parts = [CreateTable(table), *map(CreateIndex, table.indexes)]
+    parts: list[Any] = [CreateTable(table), *map(CreateIndex, table.indexes)]
     return [str(part.compile(dialect=DIALECT)) for part in parts]

@@ -32,6 +32,8 @@ def _field(condition: Condition) -> tuple[Any, Any]:
     """The value of a field, and the name of its type."""
     if condition.key is None:
         return points.c[condition.column], sa.func.typeof(points.c[condition.column])
+    value: Any
+    kind: Any
     path = json.dumps(condition.key, ensure_ascii=False)
     if "\\" not in path and condition.key:
         value, kind = (

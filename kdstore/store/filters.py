@@ -70,14 +70,14 @@ def _check_ordering(name: str, kind: str, value: Any, held: frozenset[str]) -> N
         raise InputError(f"{brief(value)} has no order. Test {brief(name)} with == or !=")
     if kind == "date" and "text" in held and "date" not in held:
         raise InputError(
-            f"{brief(name)} holds no dates spelled as ISO 8601 (2025-01-31), so it can't be ordered "
-            "by date. Update it to that spelling first"
+            f"{brief(name)} holds no dates spelled as ISO 8601 (2025-01-31), so it can't be "
+            "ordered by date. Update it to that spelling first"
         )
     loose = kind == "text" and bool(_LOOSE_DATE.match(value))
     other = kind == "text" and "date" in held and not _YEAR_OR_MONTH.fullmatch(value)
     if loose or other or (kind == "number" and held == {"date"}):
         raise InputError(
-            f"{brief(value)} can't be ordered as a date. Spell it as ISO 8601 text, as in '2025-01-31'"
+            f"{brief(value)} can't be ordered as a date. Spell it as ISO 8601, as in '2025-01-31'"
         )
 
 

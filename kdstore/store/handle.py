@@ -146,7 +146,7 @@ class Handle:
             ) from error
         self._space, self._fields = space, catalog.read_fields(self._db)
         self._forget_words()
-        shape = Shape(space.tree_dims, space.tree_dtype, size, split, space.scale or None)
+        shape = Shape(space.tree_dims, space.tree_dtype, size, split, space.scale)
         if self._shape is None or shape != self._shape:
             self._shape = shape
             self._new_tree()

@@ -2,6 +2,7 @@
 
 import math
 import numbers
+import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -34,23 +35,27 @@ def _axis(space: Space, axis: int) -> str:
     return f"axis {axis} ({space.axes[axis]})" if space.axes else f"axis {axis}"
 
 
+def _fits_float(item: Any) -> bool:
+    number: Any = item
+    return isinstance(item, numbers.Real) and not abs(number) > sys.float_info.max
+
+
 def _why_not_numbers(data: Any, space: Space) -> InputError:
-    cells = np.asarray(data, object) if hasattr(data, "shape") else data
-    if isinstance(cells, list | tuple) or getattr(cells, "ndim", 0):
-        rows = cells if np.iterable(cells[0]) and not isinstance(cells[0], str) else [cells]
-        for row, point in enumerate(rows):
-            if not np.iterable(point) or len(point) != space.dims:
+    cells = np.asarray(data, object).tolist() if hasattr(data, "shape") else data
+    if isinstance(cells, list | tuple) and cells:
+        for row, point in enumerate([cells] if is_one(cells[0]) else cells):
+            if is_one(point) or len(point) != space.dims:
                 return RowError(row, f"{brief(point)} is not a point of {space.dims} coordinates")
             for axis, cell in enumerate(point):
-                if not isinstance(cell, numbers.Real) or abs(cell) > 1e308:
+                if not _fits_float(cell):
                     return RowError(row, f"{_axis(space, axis)} is {brief(cell)}, not a coordinate")
     return InputError(f"points must be numbers, {space.dims} to a point, not {brief(data)}")
 
 
 def numbers_of(data: Any, space: Space) -> tuple[Array, bool]:
-    """Anything array-like as (m, dims) float64 that kernels can take, and whether it was one point."""
+    """Anything array-like as (m, dims) float64 for kernels, and whether it was one point."""
     if isinstance(data, np.ma.MaskedArray):
-        data = data.astype(np.float64).filled(np.nan)
+        data = np.ma.filled(data.astype(np.float64), np.nan)
     elif hasattr(data, "keys") and not isinstance(data, Mapping):
         data = _by_name(data, space)
     try:
@@ -176,9 +181,11 @@ def _word(name: str, row: int, item: Any) -> int | str | None:
         return "".join(item)  # plain text, from any subclass
     if is_missing(item):
         return None
-    if isinstance(item, numbers.Real) and not isinstance(item, bool) and abs(item) != math.inf:
-        if int(item) == item and (isinstance(item, numbers.Integral) or abs(item) <= 2**53):
-            return int(item)
+    whole = isinstance(item, numbers.Integral) or (
+        _fits_float(item) and abs(item) <= 2**53 and int(item) == item
+    )
+    if whole and not isinstance(item, bool):
+        return int(item)
     hint = ". A number to predict goes in values" if name == "label" and type(item) is float else ""
     raise RowError(row, f"the {name} {brief(item)} is neither a whole number nor text{hint}")
 
@@ -233,7 +240,7 @@ def values(data: Any, count: int) -> Array:
         found = items("values", data, count)
         if not set(map(type, found)) <= {float, type(None)}:
             for row, item in enumerate(found):
-                if not (is_missing(item) or (isinstance(item, numbers.Real) and abs(item) < 1e308)):
+                if not (is_missing(item) or _fits_float(item)):
                     raise RowError(row, f"the value {brief(item)} is not a finite number")
             found = [None if is_missing(item) else item for item in found]
         array = np.array(found, np.float64)

@@ -2,6 +2,7 @@
 
 import functools
 import sys
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +17,6 @@ from kdstore.storage import points as table
 from kdstore.storage.where import Condition
 from kdstore.store import inputs, validate
 from kdstore.store.filters import Where
-from kdstore.store.lexicon import Decoder
 from kdstore.store.reads import INDEXED, RECORD
 from kdstore.store.results import Explanation, NeighborLists, Neighbors, Origin, Pairs, Records
 from kdstore.store.writes import Writes
@@ -227,7 +227,8 @@ class Queries(Writes):
         for axis in (box.low > box.high).nonzero()[0]:
             if not space.lat_lon or axis == space.lat_lon[0]:
                 raise InputError(
-                    f"on axis {axis} low is {box.low[axis]:g}, above high {box.high[axis]:g}. Swap them"
+                    f"on axis {axis}, low is {box.low[axis]:g} and high is {box.high[axis]:g}, "
+                    "so the box is inside out. Swap them"
                 )
 
         def read() -> Records:
@@ -398,15 +399,15 @@ class Queries(Writes):
 
     def _voters(
         self, points: Array, need: str, *, k: int | None = None, **ask: Any
-    ) -> tuple[Found, Decoder]:
-        """The neighbours that have a label, or a value, and how to read their label codes."""
+    ) -> tuple[Found, Callable[[Array], Array]]:
+        """The neighbours that have a label, or a value, and how to read any label code."""
         most = ALL if k is None else validate.count("k", k)
+        return self._read(self._search, points, most, Ask(need=need, **ask))[0], self._decode
 
-        def read() -> tuple[Found, Decoder]:
-            found, _ = self._search(points, most, Ask(need=need, **ask))
-            return found, self._labels.capture(found.labels, self._state.next_label)
-
-        return self._read(read)
+    def _decode(self, codes: Array) -> Array:
+        if self._labels.knows(self._state.next_label):
+            return self._labels.decoder(codes)
+        return self._read(lambda: self._labels.capture(codes, self._state.next_label)(codes))
 
     def _saved(self) -> dict[str, Any]:
         return self._read(lambda: dict(self._settings["saved"]))

@@ -46,7 +46,7 @@ class Reads(Handle):
 
     @property
     def axes(self) -> tuple[str, ...] | None:
-        return self._space.axes or None
+        return self._space.axes
 
     @property
     def metric(self) -> str:
@@ -150,7 +150,7 @@ class Reads(Handle):
             source = self
             with self._db.lock:
                 if self._db.on_disk and not self._db.engaged:
-                    # A connection of its own holds the snapshot, so the loop's body is free to write.
+                    # A second connection holds the snapshot, so the loop's body is free to write.
                     source = stack.enter_context(Reads(self._db.twin(), self.path, 0))
                     source._catch_up()
             pages, generation = (

@@ -217,8 +217,8 @@ class Explanation:
 
     def __str__(self) -> str:
         lines = [f"{'  ' * step.depth}{step}" for step in self.steps]
-        total = f"method: {self.method}; {self.scored:,} points scored, {self.rows_loaded:,} rows loaded"
-        return "\n".join([*lines, total])
+        work = f"{self.scored:,} points scored, {self.rows_loaded:,} rows loaded"
+        return "\n".join([*lines, f"method: {self.method}; {work}"])
 
     def to_pandas(self) -> Any:
         return require("pandas", "pandas").DataFrame(self.steps, columns=Step._fields)

@@ -54,7 +54,12 @@ class Upkeep(Writes):
             self._write_out()
             state, (nodes, leaves) = self._state, self._nodes.count()
             shown = "dims axes metric scale dtype split leaf_size id_type label_type".split()  # noqa: SIM905
-            cached = self._tree, self._labels, self._names, *(v for v, _ in self._views.values())
+            cached: Any = (
+                self._tree,
+                self._labels,
+                self._names,
+                *(v for v, _ in self._views.values()),
+            )
             self._trim()
             return {
                 **{name: getattr(state, name) for name in ("points", "labelled", "valued")},

@@ -18,7 +18,7 @@ KINDS = ("descend", "leaf", "improve", "backtrack", "prune")  # in the order of 
 
 
 class Step(NamedTuple):
-    """One step of a traversal. Coordinates are the tree's: unit vectors for haversine and cosine."""
+    """One step of a traversal. For haversine and cosine, points are the tree's unit vectors."""
 
     kind: str
     node: int | None  # the row; None for an empty side

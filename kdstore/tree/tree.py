@@ -43,7 +43,7 @@ class Tree:
         low, high = np.maximum(low, whole[LOW]), np.minimum(high, whole[HIGH])
         if (low > high).any():
             return np.empty(0, np.int64)
-        # The box is the unit ball of the Chebyshev distance, with each axis scaled by half its side.
+        # The box is the Chebyshev unit ball, once each axis is scaled by half its side.
         centre = (low + high) / 2
         halves = np.maximum(np.maximum(high - centre, centre - low), 1e-300)
         return self.find(
