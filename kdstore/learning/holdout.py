@@ -17,6 +17,10 @@ from kdstore.errors import InputError
 from kdstore.kernels.engine import Array
 from kdstore.learning.votes import Rule, Search, Voters, batches
 
+# Leaving a unit out of a search builds a tree of the rest. A point of that tree costs about as
+# much as finding this many neighbours.
+EXCLUSION_COST = 20
+
 
 class Examples(NamedTuple):
     """A run of stored points that have a label (or value), in order of key."""
@@ -61,8 +65,7 @@ class ListedUnits(Units):
 
     def crowds(self, units: Array, width: int) -> Iterator[tuple[Array, Array]]:
         names, queries = np.unique(units, return_counts=True)
-        # Leaving a unit out costs about one pass over the store, however many queries share it.
-        for name in names[queries * width > len(self.keys)]:
+        for name in names[queries * width > EXCLUSION_COST * len(self.keys)]:
             yield np.flatnonzero(units == name), self.keys[self.units == name]
 
 

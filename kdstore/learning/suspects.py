@@ -1,6 +1,6 @@
 """Finding the points whose neighbours vote for another label."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -37,8 +37,9 @@ class Suspects:
 
 
 def find_suspects(
-    search: Search, stream: Iterable[Examples], rule: Rule, decode: Callable[[Array], Array]
+    search: Search, stream: Iterable[Examples], rule: Rule, classes: Array, codes: Array
 ) -> Suspects:
+    """Examine a stream of points, in which the label code codes[i] stands for classes[i]."""
     stops = Stops.of([rule])
     no_codes = np.empty(0, np.int32)
     parts = [(np.empty(0, np.int64), no_codes, no_codes, np.empty(0))]
@@ -50,4 +51,6 @@ def find_suspects(
         parts.append((examples.ids[odd], examples.truth[odd], winners[odd], shares[odd]))
     ids, labels, suggested, shares = map(np.concatenate, zip(*parts, strict=True))
     order = np.argsort(-shares, kind="stable")
-    return Suspects(ids[order], decode(labels[order]), decode(suggested[order]), shares[order])
+    named = np.empty(int(codes.max(initial=-1)) + 1, classes.dtype)
+    named[codes] = classes
+    return Suspects(ids[order], named[labels[order]], named[suggested[order]], shares[order])

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kdstore.errors import InputError
 from kdstore.kernels import votes as kernels
 from kdstore.kernels.engine import Array
 
@@ -54,12 +53,6 @@ EVERYONE = Stops(np.array([_ANY_RANK], np.int64), np.array([np.inf]))
 Search = Callable[..., Voters]
 
 
-def checked_weights(weights: object) -> str:
-    if not isinstance(weights, str) or weights not in WEIGHTS:
-        raise InputError(f"weights is {weights!r}; it must be 'uniform' or 'distance'")
-    return weights
-
-
 def fits_one_search(queries: int, rule: Rule) -> bool:
     return queries <= _first_step(rule)
 
@@ -72,7 +65,7 @@ def _first_step(rule: Rule) -> int:
 def batches(search: Search, points: Array, rule: Rule) -> Iterator[tuple[slice, Voters]]:
     """Search for `points` a run at a time, each run sized to stay near the budget."""
     start, step = 0, _first_step(rule)
-    while start < len(points):
+    while start < max(len(points), 1):  # an empty batch still has its options checked
         run = slice(start, start + step)
         voters = search(points[run], k=rule.k, radius=rule.radius, p=rule.p)
         yield run, voters

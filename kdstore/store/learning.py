@@ -15,6 +15,7 @@ from kdstore.learning.suspects import Suspects, find_suspects
 from kdstore.learning.tuning import Tuning
 from kdstore.learning.votes import Rule, Voters
 from kdstore.store import validate
+from kdstore.store.filters import Where
 from kdstore.store.queries import Queries
 
 Progress = Callable[[int, int], None]
@@ -23,9 +24,9 @@ Progress = Callable[[int, int], None]
 class _Search:
     """Searches among the points that have a label, or among those that have a value."""
 
-    decode: Callable[[Array], Array]  # label codes to labels, as of the latest search
+    decode: Callable[[Array], Array]  # label codes to labels; the first search sets it
 
-    def __init__(self, store: Queries, target: str, where: Any, workers: int | None) -> None:
+    def __init__(self, store: Queries, target: str, where: Where, workers: int | None) -> None:
         self.store, self.target, self.where, self.workers = store, target, where, workers
         self.found_any = False
 
@@ -36,6 +37,11 @@ class _Search:
         self.found_any |= len(found.keys) > 0
         targets = found.labels if self.target == "label" else found.values
         return Voters(found.offsets, found.distances, found.keys, targets)
+
+    def answers(self, voters: Voters, weights: str) -> Array:
+        """The label or value that each list of voters predicts."""
+        predicted = votes.predict(voters, self.target, weights)[:, 0]
+        return self.decode(predicted) if self.target == "label" else predicted
 
 
 class Learning(Queries):
@@ -49,7 +55,7 @@ class Learning(Queries):
         radius: float | None = None,
         weights: str | None = None,
         p: float | None = None,
-        where: Any = None,
+        where: Where = None,
         workers: int | None = None,
     ) -> Any:
         """The label that the neighbours vote for: one for a point (d,), (m,) for a batch (m, d).
@@ -68,7 +74,7 @@ class Learning(Queries):
         radius: float | None = None,
         weights: str | None = None,
         p: float | None = None,
-        where: Any = None,
+        where: Where = None,
         workers: int | None = None,
     ) -> Any:
         """The neighbours' mean value, or NaN if there is none. Otherwise as `classify`."""
@@ -82,7 +88,7 @@ class Learning(Queries):
         radius: float | None = None,
         weights: str | None = None,
         p: float | None = None,
-        where: Any = None,
+        where: Where = None,
         workers: int | None = None,
     ) -> Array:
         """Each class's share of `classify`'s vote, (c,) or (m, c), in the order of `classes`.
@@ -111,6 +117,8 @@ class Learning(Queries):
         points, _ = self._queries(q)
         cells = scores.truth_cells(truth, len(points))
         with self.snapshot():
+            if not len(self):
+                raise InputError("the store is empty, so it predicts nothing; insert points first")
             floats = any(isinstance(cell, float | np.floating) for cell in cells)
             if self._target(target, "value" if floats else "label") == "value":
                 return ValueScores(scores.true_values(cells), self.regress(points, k, **rule))
@@ -130,7 +138,7 @@ class Learning(Queries):
         sample: int | None = None,
         seed: int = 0,
         save: bool = False,
-        where: Any = None,
+        where: Where = None,
         workers: int | None = None,
         progress: Progress | None = None,
     ) -> Tuning:
@@ -147,7 +155,7 @@ class Learning(Queries):
             _each("k", k, lambda one: validate.count("k", one)),
             _each("radius", radius, validate.radius),
             _each("p", p, self._order_or_none) or [None],
-            _each("weights", weights, votes.checked_weights) or ["uniform"],
+            _each("weights", weights, checked_weights) or ["uniform"],
         )
         folds = None if folds is None else validate.count("folds", folds, least=2)
         sample = None if sample is None else validate.count("sample", sample)
@@ -159,7 +167,7 @@ class Learning(Queries):
             )
         with self.snapshot():
             target = self._target(target, "label")
-            total = self.size(_having(target, where))
+            total = self._holding(target, where)
             if total < 2:
                 raise InputError(
                     f"cross-validation needs at least 2 points with a {target}, and found {total}"
@@ -186,7 +194,7 @@ class Learning(Queries):
         radius: float | None = None,
         weights: str | None = None,
         p: float | None = None,
-        where: Any = None,
+        where: Where = None,
         workers: int | None = None,
         progress: Progress | None = None,
     ) -> Suspects:
@@ -199,10 +207,9 @@ class Learning(Queries):
             rule = self._rule(k, radius, p, weights)
             self._refuse_if_bare("label")
             search = _Search(self, "label", None, workers)
-            search(np.empty((0, self.dims)), k=1)  # gives `decode` even if nothing is examined
-            total = self.size(_having("label", where)) if progress else 0
+            total = self._holding("label", where) if progress else 0
             stream = _reported((run for run, _ in self._examples("label", where)), total, progress)
-            return find_suspects(search, stream, rule, search.decode)
+            return find_suspects(search, stream, rule, *self._class_codes())
 
     def _rule(self, k: Any, radius: Any, p: Any, weights: Any) -> Rule:
         saved = self._saved()
@@ -214,36 +221,42 @@ class Learning(Queries):
             None if k is None else validate.count("k", k),
             None if radius is None else validate.radius(radius),
             self._order_or_none(saved.get("p") if p is None else p),
-            votes.checked_weights(saved.get("weights", "uniform") if weights is None else weights),
+            checked_weights(saved.get("weights", "uniform") if weights is None else weights),
         )
 
     def _order_or_none(self, p: Any) -> float | None:
         return None if p is None else validate.order(p, self.metric)
 
-    def _predict(self, q: Any, target: str, rule: Rule, where: Any, workers: int | None) -> Any:
+    def _predict(self, q: Any, target: str, rule: Rule, where: Where, workers: int | None) -> Any:
         points, single = self._queries(q)
         search = _Search(self, target, where, workers)
         if votes.fits_one_search(len(points), rule):  # one search is its own snapshot
             voters = search(points, k=rule.k, radius=rule.radius, p=rule.p)
-            answers = votes.predict(voters, target, rule.weights)[:, 0]
+            answers = search.answers(voters, rule.weights)
         else:
             with self.snapshot():
                 runs = votes.batches(search, points, rule)
-                answers = np.concatenate(
-                    [votes.predict(voters, target, rule.weights)[:, 0] for _, voters in runs]
-                )
+                answers = np.concatenate([search.answers(found, rule.weights) for _, found in runs])
         if not search.found_any:
             self._refuse_if_bare(target)
-        if target == "label":
-            answers = search.decode(answers)
         return answers.item() if single else answers
 
-    def _has(self, target: str) -> bool:
-        return self.size(_having(target, None)) > 0
+    def _holding(self, target: str, where: Where = None) -> int:
+        """How many matching points have a label, or a value."""
+        if where is not None:
+            return self.size(self._having(target, where))
+        return self._read(lambda: self._state.labelled if target == "label" else self._state.valued)
+
+    def _having(self, target: str, where: Where) -> Where:
+        """`where`, narrowed to the points that have the target. A needless filter costs a tree."""
+        if self._holding(target) == len(self):
+            return where
+        self._read(self._conditions, where)  # refuses what is not a list of conditions
+        return [*(where or ()), (target, "!=", None)]
 
     def _refuse_if_bare(self, target: str) -> None:
         """A store of points without any label (or value) is a mistake, not an empty vote."""
-        if not self._has(target) and len(self):
+        if not self._holding(target) and len(self):
             raise InputError(
                 f"no point in this store has a {target}; give them with {target}s= on insert or "
                 f"update, or with --{target} on import"
@@ -252,17 +265,15 @@ class Learning(Queries):
     def _target(self, target: str | None, preferred: str) -> str:
         if target is None:
             other = "value" if preferred == "label" else "label"
-            target = other if not self._has(preferred) and self._has(other) else preferred
-        elif target not in ("label", "value"):
-            raise InputError(f"target is {target!r}; it must be 'label' or 'value'")
-        self._refuse_if_bare(target)
+            target = other if not self._holding(preferred) and self._holding(other) else preferred
+        self._refuse_if_bare(validate.choice("target", target, ("label", "value")))
         return target
 
-    def _examples(self, target: str, where: Any) -> Iterator[tuple[Examples, Any]]:
+    def _examples(self, target: str, where: Where) -> Iterator[tuple[Examples, Any]]:
         """Stream the points that have the target, each run with its records."""
         classes, codes = self._class_codes()
         code_of = dict(zip(classes.tolist(), codes.tolist(), strict=True))
-        for keys, records in self._scan_keyed(_having(target, where)):
+        for keys, records in self._scan_keyed(self._having(target, where)):
             if target == "label":
                 truth = np.array([code_of[label] for label in records.labels.tolist()], np.int32)
             else:
@@ -272,7 +283,7 @@ class Learning(Queries):
     def _units(
         self,
         target: str,
-        where: Any,
+        where: Where,
         total: int,
         group: str | None,
         folds: int | None,
@@ -316,10 +327,8 @@ def _groups(examples: Examples, records: Any, field: str | None) -> Array:
     return holdout.field_groups(examples.keys, (meta.get(field) for meta in records.meta))
 
 
-def _having(target: str, where: Any) -> Any:
-    if where is not None and not isinstance(where, list | tuple):
-        return where  # the search refuses it, in the words it uses everywhere
-    return [*(where or ()), (target, "!=", None)]
+def checked_weights(weights: Any) -> str:
+    return validate.choice("weights", weights, votes.WEIGHTS)
 
 
 def _each(name: str, given: Any, check: Callable[[Any], Any]) -> list[Any]:
