@@ -1,0 +1,284 @@
+"""Building shards and running queries on a Dask cluster.
+
+A *source* is a store's path, a folder of shards, or an open `Store` or `Shards`. Only its path
+travels: each worker process opens it read-only, once.
+"""
+
+import functools
+import json
+import os
+import threading
+import uuid
+from collections.abc import Callable, Sequence
+from itertools import accumulate
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+import kdstore
+from kdstore.errors import ExistsError, InputError, RowError, StateError, require
+from kdstore.shards import MANIFEST, Hits, Shards
+from kdstore.store import validate
+
+if not TYPE_CHECKING:
+    require("dask.dataframe", "dask")
+    require("distributed", "dask")
+
+import dask
+import dask.array as da
+import dask.dataframe as dd
+import pandas as pd
+from distributed import get_worker
+
+__all__ = ["Shards", "apply", "build_shards", "classify", "count", "nearest", "regress", "release"]
+
+Opened = kdstore.Store | Shards
+Source = Opened | str | os.PathLike[str]
+
+
+def nearest(source: Source, queries: Any, k: int = 1, **options: Any) -> Any:
+    """The k nearest points, lazily. Takes `Store.nearest`'s options.
+
+    An array (m, d) gives `.ids .distances .labels .values`, each a Dask array (m, k). A DataFrame
+    gives k rows for each query, under the query's index: rank, id, distance, label and value.
+    """
+    with _open(_path(source)) as store:
+        width = min(validate.count("k", k), store.size(options.get("where")))
+        labelled = store._holding("label") == len(store)
+        ids = object if store.id_type == "text" else np.int64
+        labels = np.int64 if store.label_type == "int" and labelled else object
+    dtype = np.dtype([("id", ids), ("distance", float), ("label", labels), ("value", float)])
+    task = functools.partial(_nearest, width=width, dtype=dtype, options=options)
+    found = apply(source, queries, task)
+    return (
+        found if isinstance(found, dd.DataFrame) else Hits(*(found[n] for n in dtype.names or ()))
+    )
+
+
+def count(source: Source, queries: Any, radius: float, **options: Any) -> Any:
+    """How many points lie within `radius` of each query, as a Dask array or Series."""
+    return _per_query(source, queries, "count", "count", np.int64, radius=radius, **options)
+
+
+def classify(source: Source, queries: Any, k: int | None = None, **options: Any) -> Any:
+    """Each query's label, as a Dask array or Series. Takes `Store.classify`'s options."""
+    with _open(_path(source)) as store:
+        saved = store._saved() if isinstance(store, kdstore.Store) else {}
+        by_radius = options.get("radius", saved.get("radius") if k is None else None) is not None
+        voters = store._holding("label", options.get("where"))
+        dtype = np.int64 if store.label_type == "int" and voters and not by_radius else object
+    return _per_query(source, queries, "classify", "label", dtype, **_with_k(k, options))
+
+
+def regress(source: Source, queries: Any, k: int | None = None, **options: Any) -> Any:
+    """Each query's value, as a Dask array or Series. Takes `Store.regress`'s options."""
+    return _per_query(source, queries, "regress", "value", np.float64, **_with_k(k, options))
+
+
+def apply(source: Source, queries: Any, function: Callable[[Any, Any], Any]) -> Any:
+    """Call `function(store, block)` on each block of a Dask array or DataFrame, lazily.
+
+    It is first called here on an empty block, to check its options and learn what it returns:
+    for an array, an array with a row for each query; for a DataFrame, a pandas object.
+    """
+    path = _path(source)
+    task = functools.partial(_run, path, function)
+    name = f"kdstore-{uuid.uuid4().hex}"  # the store may change, so no earlier result is reused
+    if isinstance(queries, dd.DataFrame):
+        with _open(path) as store:
+            meta = function(store, dd.utils.make_meta(queries))
+        return queries.map_partitions(functools.partial(task, name=name), meta=meta)
+    queries = _rows(queries, "queries")
+    with _open(path) as store:
+        meta = function(store, np.empty((0, queries.shape[1])))
+    rest = tuple((length,) for length in meta.shape[1:])
+    return queries.map_blocks(
+        task,
+        name=name,
+        meta=meta,
+        dtype=meta.dtype,
+        chunks=(queries.chunks[0], *rest),
+        drop_axis=None if rest else 1,
+    )
+
+
+def release() -> None:
+    """Close this process's handles. For a cluster: `client.run(kdstore.dask.release)`."""
+    while _handles:
+        _handles.popitem()[1][1].close()
+
+
+def build_shards(
+    folder: str | os.PathLike[str],
+    points: Any,
+    labels: Any = None,
+    *,
+    ids: Any = None,
+    values: Any = None,
+    coords: Sequence[str] | None = None,
+    **settings: Any,
+) -> str:
+    """Write a store for each partition into a new or empty folder, now. Returns its path.
+
+    With a Dask array (n, d), `labels`, `ids` and `values` are arrays (n,). With a DataFrame they
+    are column names; `coords` names the axes (default: all the rest), and other columns become
+    meta. Ids default to row numbers. `settings` are those of `kdstore.create`.
+    """
+    roles = {"labels": labels, "ids": ids, "values": values}
+    roles = {role: given for role, given in roles.items() if given is not None}
+    if isinstance(points, dd.DataFrame):
+        dims, parts, lengths = _frame_parts(points, coords, roles)
+    else:
+        dims, parts, lengths = _array_parts(points, coords, roles)
+    root = Path(folder).absolute()
+    if root.exists() and (not root.is_dir() or any(root.iterdir())):
+        raise ExistsError(f"{root} exists and is not an empty folder; choose another")
+    root.mkdir(parents=True, exist_ok=True)
+    names = [f"part-{number:05}.db" for number in range(len(parts))]
+    try:
+        starts = accumulate(dask.compute(*lengths) if ids is None else [0] * len(parts), initial=0)
+        dask.compute(
+            *(
+                dask.delayed(_write)(str(root / name), dims, settings, part, start)
+                for name, part, start in zip(names, parts, starts, strict=False)
+            )
+        )
+    except BaseException:
+        for leftover in root.glob("part-*.db*"):
+            leftover.unlink(missing_ok=True)
+        raise
+    (root / MANIFEST).write_text(json.dumps(names, indent=0))
+    return str(root)
+
+
+def _array_parts(points: Any, coords: Any, roles: dict[str, Any]) -> tuple[Any, list[Any], Any]:
+    points = _rows(points, "points")
+    if np.isnan(points.shape[0]):
+        points = points.compute_chunk_sizes()
+    columns = {"points": points}
+    for role, given in roles.items():
+        if np.shape(given) != points.shape[:1]:
+            raise InputError(
+                f"{role} has shape {np.shape(given)}, but there are {points.shape[0]} points; "
+                "give one for each"
+            )
+        columns[role] = da.asarray(given, chunks=points.chunks[:1]).rechunk(points.chunks[:1])
+    blocks = zip(*(column.to_delayed().ravel() for column in columns.values()), strict=True)
+    parts = [dict(zip(columns, block, strict=True)) for block in blocks]
+    return list(coords) if coords else points.shape[1], parts, points.chunks[0]
+
+
+def _frame_parts(frame: Any, coords: Any, roles: dict[str, Any]) -> tuple[Any, list[Any], Any]:
+    for name in [*roles.values(), *(coords or ())]:
+        if not isinstance(name, str) or name not in frame.columns:
+            raise InputError(f"{name!r} is not a column; choose from {list(frame.columns)}")
+    for role in ("labels", "values"):
+        if roles.get(role) in (coords or ()):
+            raise InputError(
+                f"{roles[role]!r} is given as {role} and in coords, which would leak the answer "
+                "into the distance; take it out of coords"
+            )
+    axes = list(coords or (name for name in frame.columns if name not in roles.values()))
+    blocks = frame.to_delayed()
+    parts = [dask.delayed(_frame_columns)(block, axes, roles) for block in blocks]
+    return axes, parts, [dask.delayed(len)(block) for block in blocks]
+
+
+def _frame_columns(frame: Any, axes: list[str], roles: dict[str, str]) -> dict[str, Any]:
+    """A partition as the arguments of `insert`."""
+    cells = frame.drop(columns=[name for name in axes if name not in roles.values()]).astype(object)
+    cells = cells.where(cells.notna(), None)
+    columns = {role: cells[name].tolist() for role, name in roles.items()}
+    rest = cells.drop(columns=list(roles.values()))
+    if len(rest.columns):
+        rows = rest.to_dict("records")
+        columns["meta"] = [{k: cell for k, cell in row.items() if cell is not None} for row in rows]
+    return {"points": frame[axes], **columns}
+
+
+def _write(path: str, dims: Any, settings: Any, part: dict[str, Any], start: int) -> None:
+    # Dask may run a task twice. The insert is atomic, so a shard is either empty or whole.
+    with kdstore.create(path, dims, exist_ok=True, **settings) as store, store.transaction():
+        if len(part["points"]) and not len(store):
+            try:
+                store.insert(**{"ids": start + np.arange(len(part["points"])), **part})
+            except RowError as error:
+                raise type(error)(error.row, f"{error.cause} (in {Path(path).stem})") from None
+
+
+def _rows(array: Any, name: str) -> Any:
+    """A Dask array whose blocks hold whole points."""
+    if not isinstance(array, da.Array) or array.ndim != 2:
+        raise InputError(
+            f"{name} is a {type(array).__name__} of shape {np.shape(array)}; "
+            "give a Dask array (rows, axes) or a Dask DataFrame"
+        )
+    return array.rechunk({1: -1})
+
+
+def _path(source: Source) -> str:
+    path = source.path if isinstance(source, kdstore.Store | Shards) else os.fspath(source)
+    if path == ":memory:":
+        raise InputError("workers can't open a store in memory; write it to a file with backup()")
+    return os.path.abspath(path)
+
+
+def _open(path: str) -> Opened:
+    return Shards(path) if os.path.isdir(path) else kdstore.open(path, readonly=True)
+
+
+_handles: dict[str, tuple[Any, Opened]] = {}
+_handles_lock = threading.Lock()
+
+
+def _run(path: str, function: Callable[[Any, Any], Any], block: Any, name: str = "") -> Any:
+    # A handle sees later commits by itself, but not a new file put in the old one's place.
+    if os.path.isdir(path):
+        identity = os.stat(os.path.join(path, MANIFEST)).st_mtime_ns
+    else:
+        identity = os.stat(path).st_ino
+    with _handles_lock:
+        if path not in _handles or _handles[path][0] != identity:
+            _handles[path] = identity, _open(path)
+        store = _handles[path][1]
+    return function(store, block)
+
+
+def _threads() -> dict[str, Any]:
+    """A worker's tasks take turns on its one handle, so each may use all the worker's threads."""
+    try:
+        return {"workers": get_worker().state.nthreads}
+    except ValueError:
+        return {}
+
+
+def _with_k(k: int | None, options: dict[str, Any]) -> dict[str, Any]:
+    return options if k is None else {"k": k, **options}
+
+
+def _per_query(source: Source, queries: Any, call: str, name: str, dtype: Any, **given: Any) -> Any:
+    def answer(store: Opened, block: Any) -> Any:
+        found = np.asarray(getattr(store, call)(block, **_threads() | given), dtype)
+        if isinstance(block, pd.DataFrame):
+            return pd.Series(found, block.index, dtype, name)
+        return found
+
+    return apply(source, queries, answer)
+
+
+def _nearest(store: Opened, block: Any, width: int, dtype: Any, options: dict[str, Any]) -> Any:
+    hits = store.nearest(block, max(width, 1), **_threads() | options)
+    table = np.empty((len(block), width), dtype)
+    if len(block):
+        if hits.ids.shape[1] != width:
+            raise StateError(
+                f"{store.path} changed and no longer gives {width} neighbours; call nearest again"
+            )
+        table["id"], table["distance"] = hits.ids, hits.distances
+        table["label"], table["value"] = hits.labels, hits.values
+    if not isinstance(block, pd.DataFrame):
+        return table
+    index = block.index.repeat(width)
+    columns = {name: pd.Series(table[name].ravel(), index, dtype[name]) for name in dtype.names}
+    return pd.DataFrame({"rank": np.tile(np.arange(1, width + 1), len(block)), **columns}, index)
