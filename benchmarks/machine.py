@@ -1,0 +1,31 @@
+"""What a run was measured on."""
+
+import os
+import platform
+import sqlite3
+from importlib.metadata import version
+from pathlib import Path
+
+from threadpoolctl import threadpool_info
+
+PACKAGES = "kdstore numpy numba scipy pykdtree napf scikit-learn faiss-cpu rtree sqlite-vec"
+
+
+def describe() -> dict[str, str]:
+    kernels = {
+        Path(pool["filepath"]).parent.name: pool["architecture"]
+        for pool in threadpool_info()
+        if pool["internal_api"] == "openblas"
+    }
+    if len(set(kernels.values())) > 1:
+        # An old OpenBLAS takes a slow kernel on a CPU that it doesn't know.
+        raise SystemExit(
+            f"The BLAS kernels differ, which would be unfair: {kernels}. "
+            "Set OPENBLAS_CORETYPE to one that all of them have, such as Haswell."
+        )
+    return {
+        "machine": f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores",
+        "Python": f"{platform.python_version()}, SQLite {sqlite3.sqlite_version}",
+        "packages": ", ".join(f"{name} {version(name)}" for name in PACKAGES.split()),
+        "BLAS kernels": ", ".join(f"{owner} {kernel}" for owner, kernel in kernels.items()),
+    }
