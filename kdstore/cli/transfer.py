@@ -224,7 +224,7 @@ def _changes(
     if label is not None:
         changes["labels"] = parse_key(label, store.label_type)
     if value is not None:
-        changes["values"] = click.FLOAT.convert(value, None, None)
+        changes["values"] = click.FLOAT(value)
     roles = {store.columns.get(role) or role: role for role in ("label", "value")}
     for field in clear:
         if field in ("label", "value") or (field in roles and field not in store.fields):

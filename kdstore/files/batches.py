@@ -160,7 +160,9 @@ class Batches:
         self._target: tuple[int, str, MetaColumn] | None = None
         for column in roles["target"]:
             meta = self.meta[column]
-            role = "value" if meta.kind == "number" and meta.has_fraction else "label"
+            unlabelled = reading.for_queries and not getattr(self._store, "label_type", None)
+            is_value = meta.kind == "number" and (meta.has_fraction or unlabelled)
+            role = "value" if is_value else "label"
             if not roles[role]:
                 roles[role] = [column]
                 self._target = column, role, self.meta.pop(column)
@@ -170,11 +172,10 @@ class Batches:
         for column, meta in list(self.meta.items()):
             if reading.for_queries or (column in roles["index"] and meta.kind != "text"):
                 del self.meta[column]  # row numbers say nothing about a point
-            elif meta.is_spoiled and meta.first_text:
-                line, cell = meta.first_text
-                kept = "that cell" if meta.kind == "mixed" else "the column"
-                found = f"column {shown(self.table.title(column))} has {shown(cell)} among numbers"
-                reading.note(str(reading.error(f"{found}, so {kept} is kept as text", line)))
+            elif surprise := meta.surprise():
+                line, cause = surprise
+                name = shown(self.table.title(column))
+                reading.note(str(reading.error(f"column {name} {cause}", line)))
 
     # The second pass.
 

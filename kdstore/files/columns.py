@@ -14,10 +14,12 @@ from numpy.typing import NDArray
 
 from kdstore.files.formulas import unguard
 from kdstore.files.numbers import INT64, Numbers, is_missing, plain_int, plain_ints
-from kdstore.files.table import Cells
+from kdstore.files.table import Cells, shown
 from kdstore.storage.dates import comparable
 
 _BOOLEANS = {"true": True, "false": False}
+_LOCAL_DATE = re.compile(r"\d\d?[/.-]\d\d?[/.-]\d{4}\b|\d{4}/\d\d?/\d\d?\b")
+_GROUPED = re.compile(r"-?\d{1,3}([,.\s']\d{3})+([.,]\d+)?")
 _TIME = re.compile(r"-\d\d[T ]\d\d:")
 
 
@@ -125,12 +127,19 @@ class MetaColumn:
             return "".join(kinds or self._known)
         return "mixed" if self._known == {"number"} else "text"
 
-    @property
-    def is_spoiled(self) -> bool:
-        """Whether some cells look like numbers, and another keeps the column from being so."""
-        return self.first_text is not None and (
-            self._known == {"number"} or ("number" in self._kinds and not self._known)
-        )
+    def surprise(self) -> tuple[int, str] | None:
+        """A line, and what to tell a user who would expect numbers or dates and gets text."""
+        if self.first_text is None or self._known == {"text"}:
+            return None
+        line, cell = self.first_text
+        if _LOCAL_DATE.match(cell):
+            why = "is not an ISO 8601 date"
+        elif "number" in self._kinds | self._known or _GROUPED.fullmatch(cell):
+            why = "is not a plain number"
+        else:
+            return None
+        kept = "that cell" if self.kind == "mixed" else "the column"
+        return line, f"has {shown(cell)}, which {why}, so {kept} is kept as text"
 
     def see(self, cells: Cells, lines: Sequence[int] | NDArray[Any]) -> Cells | str:
         if not self._textual:

@@ -4,7 +4,7 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Iterator
-from itertools import chain, islice, takewhile
+from itertools import chain, islice, pairwise, takewhile
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +19,7 @@ _DELIMITER_WORDS = {"tab": "\t", "\\t": "\t", "space": _WHITESPACE}
 _SEP_LINE = re.compile(r'"?sep=(.)"?[,;\t]*\s*', re.IGNORECASE)
 _QUOTED = r'"(?<![^,;|\s]")(?:[^"]++|"")*+(?:"|\Z)'
 _SNIFFED_CHARS = 8_000
+_FEW_QUOTES = 200
 
 
 class _Parsed(NamedTuple):
@@ -113,7 +114,7 @@ def _chunks(
     blocks: Iterator[str], line: int, delimiter: str, width: int, reading: Reading
 ) -> Iterator[Chunk]:
     rest = ""
-    for block in chain(blocks, [None]):
+    for block in chain(chain.from_iterable(map(_around_quotes, blocks)), [None]):
         text = rest + (block or "")
         if not text:
             continue
@@ -131,6 +132,17 @@ def _chunks(
         rest = "".join(lines[parsed.used :])
         if len(rest) > 2 * MAX_LINE:
             raise too_long(reading, "a row", line)
+
+
+def _around_quotes(block: str) -> list[str]:
+    """For speed, cut out a few lines with quotes, so that the rest can be split plainly."""
+    if not 0 < block.count('"') <= _FEW_QUOTES:
+        return [block]
+    cuts = [0]
+    while (quote := block.find('"', cuts[-1])) >= 0:
+        start = max(cuts[-1], block.rfind("\n", 0, quote) + 1)
+        cuts += [start, block.find("\n", quote) + 1 or len(block)]
+    return [block[start:end] for start, end in pairwise([*cuts, len(block)]) if start < end]
 
 
 def _broken_quote(line: str) -> str:

@@ -46,6 +46,11 @@ def find_header(rows: Sequence[Row], reading: Reading) -> Header:
     return Header(names, at + is_header, frozenset(blank))
 
 
+def is_good_name(name: str) -> bool:
+    """Whether a column with this name in the header would be read back under it."""
+    return name == name.strip() and not NUMBER_LIKE.fullmatch(name)
+
+
 def _width(row: Row) -> int:
     """The row's length without the empty cells at its end."""
     width = len(row)
@@ -67,7 +72,7 @@ def _table_start(rows: Sequence[Row], filled: list[int], reading: Reading) -> tu
     width = Counter(map(_width, last)).most_common(1)[0][0]
 
     def is_title(row: Row) -> bool:
-        lone = sum(map(bool, row)) == 1 and width > 1 and not _numbers(row)
+        lone = sum(map(bool, row)) == 1 and _width(row) < width and not _numbers(row)
         return lone or row[0].startswith("#")
 
     # Only what comes before the first row of data can be a title, so no data is ever skipped.
@@ -106,18 +111,24 @@ def _table_start(rows: Sequence[Row], filled: list[int], reading: Reading) -> tu
 
 
 def _is_numbered_header(row: Row, data: list[Row], reading: Reading) -> bool:
-    """pandas names columns 0, 1, 2. Only after its unnamed index is that sure to be a header."""
+    """Whether a row of numbers is a header: pandas' 0,1,2, or years, as in label,2019,2020.
+
+    Only after pandas' unnamed index is that sure.
+    """
     cells = list(row[: _width(row)])
     count = list(map(str, range(len(cells))))
     if len(cells) > 1 and cells == ["", *count[:-1]] and all(other[0] for other in data):
         return True
-    if cells == count and len(cells) * len(data) >= 6:
-        whole = (cell.lstrip("-").isdigit() for other in data for cell in other)
-        if not any(whole):
-            raise reading.error(
-                f"its first row, {shown(','.join(cells))}, could be a header or a point. "
-                "Say which with --header or --no-header"
-            )
+    below = [cell for other in data for cell in other]
+    counting = cells == count and len(below) >= 6
+    counting = counting and not any(cell.lstrip("-").isdigit() for cell in below)
+    named = len(cells[0]) > 1 and fold(cells[0]) in _USUAL_NAMES | {"name"}
+    named = named and all(map(str.isdigit, cells[1:])) and cells[0] not in below
+    if counting or named:
+        raise reading.error(
+            f"its first row, {shown(','.join(cells))}, could be a header or a point. "
+            "Say which with --header or --no-header"
+        )
     return False
 
 

@@ -215,6 +215,8 @@ def _tabulate(records: Iterator[Record], members: dict[str, Any], reading: Readi
         table.names[:2], table.hints["coords"] = ["y", "x"], [1, 0]  # projected, not degrees
     if isinstance(members.get(SETTINGS_KEY), dict):
         table.settings = members[SETTINGS_KEY]
+        if geographic and table.settings.get("lat_lon") == [1, 0]:
+            table.hints["coords"] = [1, 0]
     table.widths = {i: vectors[key] for i, key in enumerate(keys) if key in vectors}
     table.chunks = _chunks(spool, list(keys))
     return table
@@ -242,8 +244,11 @@ def _row(value: Any) -> dict[Any, Any]:
 
 
 def _is_feature(value: Any) -> bool:
-    typed = isinstance(value, dict) and value.get("type") in ("Feature", "Point")
-    return typed and ("geometry" in value or "coordinates" in value)
+    if not isinstance(value, dict):
+        return False
+    if "geometry" in value:
+        return value.get("type") == "Feature" or "properties" in value
+    return value.get("type") == "Point" and "coordinates" in value
 
 
 def _feature_row(feature: dict[str, Any]) -> dict[str, Any]:

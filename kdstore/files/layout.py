@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from kdstore.files.grid import is_good_name
 from kdstore.files.naming import Names
 from kdstore.files.options import Columns
 from kdstore.files.table import Reading, Table, fold, listed
@@ -44,7 +45,7 @@ class Layout:
 def export_axes(store: "Store") -> list[str]:
     """The names of the coordinate columns in an exported table."""
     axes = list(store.axes or ())
-    usable = {fold(name) for name in axes if name == name.strip()} - RESERVED
+    usable = {fold(name) for name in axes if is_good_name(name)} - RESERVED
     return axes if len(usable) == store.dims else [f"x{axis + 1}" for axis in range(store.dims)]
 
 
@@ -116,7 +117,7 @@ class _Planner:
         if store is not None:
             for names in (self.remembered.get("coords"), export_axes(store), store.axes):
                 if self.take("coords", find_all(names)):
-                    self.matched = True
+                    self.matched = not self.table.widths
                     return
         exported = self.table.settings.get("columns")
         if isinstance(exported, list):
@@ -180,7 +181,11 @@ class _Planner:
     def _take_some_axes(self, layout: Layout) -> None:
         """Fixes may move points along some axes only. The others get the order -1."""
         assert self.store is not None
-        known = (self.remembered.get("coords") or (), export_axes(self.store))
+        known = (
+            self.remembered.get("coords") or (),
+            export_axes(self.store),
+            self.store.axes or (),
+        )
         order, found = [-1] * self.store.dims, list[int]()
         for names in (names for names in known if len(names) == len(order)):
             for axis, name in enumerate(names):
@@ -208,6 +213,9 @@ class _Planner:
                 f"({listed([self.names.titles[i] for i in coords])}), but the store's have "
                 f"{store.dims}. Name the coordinates with --coords"
             )
+        exported = None if self.stated else table.settings.get("metric")
+        if exported == "haversine" and not find_lat_lon(names or ()):
+            names = ["lat", "lon"]
         if names and not self.matched:
             ours, theirs = [fold(axis) for axis in store.axes or ()], list(map(fold, names))
             if sorted(ours) == sorted(set(theirs)):

@@ -21,6 +21,7 @@ MAX_EXPANSION = 200
 _FREE_GZIP = 8 << 20  # what a file may expand to before its ratio matters
 _FREE_ZIP = 64 << 20
 _BLOCK = 1 << 19
+_CONTROLS = bytes(range(32)).replace(b"\n", b"")
 _NOT_ASCII = re.compile(rb"[^\x00-\x7f]")
 
 
@@ -55,7 +56,7 @@ class Bytes:
         if self.stream.peek()[:2] == b"\x1f\x8b":
             self._plain_file = False
             self.stream = self._gunzip(self.stream, tap)
-        self.head = self.stream.peek()
+        self.head = self.stream.peek()[:16]
 
     def seekable(self) -> IO[bytes]:
         """The content as a real file, for the formats that can't be read front to back."""
@@ -78,7 +79,7 @@ class Bytes:
             raise self._reading.error(f"it can't be read: {error.strerror}") from None
         return file, os.path.getsize(source) if os.path.isfile(source) else None
 
-    def _gunzip(self, stream: io.BufferedReader, packed: _Tap) -> Any:
+    def _gunzip(self, stream: IO[bytes], packed: _Tap) -> Any:
         unzipped = gzip.GzipFile(fileobj=stream)
 
         def read(size: int) -> bytes:
@@ -91,7 +92,8 @@ class Bytes:
             if done > max(_FREE_GZIP, MAX_EXPANSION * packed.count):
                 raise _too_packed(self._reading, "unpack it first")
 
-        return io.BufferedReader(_Tap(read, watch), 1 << 14)
+        # Reading this far ahead meets a bomb before any time is spent on parsing it.
+        return io.BufferedReader(_Tap(read, watch), _FREE_GZIP + 1)
 
 
 def to_temporary_file(stream: IO[bytes], reading: Reading) -> IO[bytes]:
@@ -163,6 +165,7 @@ def _guess_encoding(data: bytes, reading: Reading) -> str:
 
     if b"\0" not in data:  # the lines with accents are the evidence; digits only dilute it
         data = b"\n".join(filter(_NOT_ASCII.search, data.splitlines()))
+        data = data.translate(None, _CONTROLS)  # a few in a label would pass for binary data
     encoding = chardet.detect(data, compat_names=False)["encoding"]
     if encoding is None:
         raise reading.error(

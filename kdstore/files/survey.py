@@ -12,6 +12,7 @@ import numpy as np
 
 from kdstore.files.columns import MetaColumn, moment
 from kdstore.files.formulas import guard
+from kdstore.files.grid import is_good_name
 from kdstore.files.layout import RESERVED
 from kdstore.files.numbers import INT64, Numbers
 from kdstore.files.table import SETTINGS_KEY, fold
@@ -41,22 +42,25 @@ def plan_meta(batches: Iterable[list[dict[str, Any]]], taken: Iterable[str], for
     kinds: dict[str, set[type]] = {}
     as_read: dict[str, MetaColumn] = {}
     unfit = set()
+    unnamed = False  # whether some key can't be a column's name
     for metas in batches:
         by_key = defaultdict(list)
         for meta in metas:
             for key, value in meta.items():
                 by_key[key].append(value)
         for key, values in by_key.items():
-            if key not in kinds and len(kinds) < _MOST_COLUMNS and _is_good_name(key, reserved):
+            if len(kinds) < _MOST_COLUMNS and fold(key) not in reserved and is_good_name(key):
                 kinds[key] = set()
                 reserved.add(fold(key))
                 as_read[key] = MetaColumn(Numbers("."), textual=True)
-            if key not in kinds or key in unfit or not all(map(_survives, values)):
-                unfit.add(key if key in kinds else "")
-                continue
-            kinds[key].update(map(type, values))
-            if form == "csv" and kinds[key] == {str}:
-                as_read[key].see(list(map(guard, values)), np.zeros(len(values)))
+            if key not in kinds:
+                unnamed = True
+            elif key in unfit or not all(map(_survives, values)):
+                unfit.add(key)
+            else:
+                kinds[key].update(map(type, values))
+                if form == "csv" and kinds[key] == {str}:
+                    as_read[key].see(list(map(guard, values)), np.zeros(len(values)))
 
     def fits(key: str) -> bool:
         if key in unfit or form == "geojson":
@@ -66,11 +70,7 @@ def plan_meta(batches: Iterable[list[dict[str, Any]]], taken: Iterable[str], for
         return len(kinds[key]) == 1 or (form == "csv" and kinds[key] == {int, float})
 
     plain = {key: next(iter(found)) for key, found in kinds.items() if fits(key)}
-    return MetaPlan(plain, bool(unfit) or len(plain) < len(kinds))
-
-
-def _is_good_name(key: str, reserved: set[str]) -> bool:
-    return key == key.strip() and fold(key) not in reserved and not key[:1].isdigit()
+    return MetaPlan(plain, unnamed or len(plain) < len(kinds))
 
 
 def _survives(value: Any) -> bool:

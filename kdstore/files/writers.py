@@ -113,7 +113,7 @@ def write_parquet(export: Export, out: IO[bytes]) -> None:
     plan = export.plan(axes, "parquet")
     types = {int: arrow.int64(), float: arrow.float64(), bool: arrow.bool_(), str: arrow.string()}
     own = {"id": store.id_type, "label": store.label_type}
-    kinds = {role: str if kind == "text" else int for role, kind in own.items()}
+    kinds: dict[str, type] = {role: str if kind == "text" else int for role, kind in own.items()}
     kinds |= {"value": float, "meta": str, **dict.fromkeys(axes, float), **plan.plain}
     names = ["id", *axes, *_flat_names(roles, plan)]
     schema = arrow.schema(

@@ -38,8 +38,8 @@ def write_batches(batches: Batches, write: Callable[[Batch], None]) -> None:
             except RowError as error:
                 line = int(batch.lines[error.row])
                 if isinstance(error, DuplicateIdError) and not reading.options.skip_bad_rows:
-                    cause = f"{_brief(error)}. --replace overwrites it, --skip-existing keeps it"
-                    raise reading.error(cause, line) from None
+                    remedy = "--replace keeps the later point, and --skip-existing the earlier"
+                    raise reading.error(f"{_brief(error)}. {remedy}", line) from None
                 reading.reject(line, _brief(error))
                 # Halves, so that many bad rows don't each cost a try of the whole batch.
                 rest = np.delete(np.arange(len(batch.lines)), error.row)
@@ -48,4 +48,4 @@ def write_batches(batches: Batches, write: Callable[[Batch], None]) -> None:
 
 def _brief(error: RowError) -> str:
     """The cause; for a known id, without the remedy, which the store gives in Python's terms."""
-    return error.cause.split("; ")[0] if isinstance(error, DuplicateIdError) else error.cause
+    return error.cause.rpartition(". ")[0] if isinstance(error, DuplicateIdError) else error.cause
