@@ -67,12 +67,16 @@ def _stated_delimiter(stated: str | None) -> str | None:
 
 
 def _find_delimiter(sample: list[str], reading: Reading) -> str:
-    lines = re.sub(_QUOTED, "q", "".join(sample)).splitlines()
-    lines = [line.strip(" ") for line in lines if line.strip() and not line.startswith("#")]
+    lines = split_lines(re.sub(_QUOTED, "q", "".join(sample)))
+    lines = [line.strip(" \r\n") for line in lines if line.strip() and not line.startswith("#")]
     body = lines[len(lines) // 3 :][-20:]  # past any title
     marks = [mark for mark in "\t;|," if 2 * sum(mark in line for line in body) > len(body)]
     if not marks or (marks == ["\t"] and all(map(_is_padded, body))):
         return _WHITESPACE
+    # A real delimiter is in the header too, as often as in the rows.
+    counts = {mark: Counter(line.count(mark) for line in lines if mark in line) for mark in marks}
+    steady = {mark: max(counts[mark].values()) for mark in marks}
+    marks = [mark for mark in marks if steady[mark] == max(steady.values())]
     if len(marks) == 1:
         return marks[0]
     # Sniffers split 1,5;2,5 at its commas. Whole numbers between another mark settle it.

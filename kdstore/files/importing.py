@@ -78,6 +78,8 @@ def import_file(
 def _open_existing(
     path: str | os.PathLike[str], settings: dict[str, Any], reading: Reading
 ) -> Store | None:
+    if path == ":memory:":
+        raise InputError("a store in memory would be gone after the import; give a path or a Store")
     if not os.path.exists(path):
         return None
     store: Store = reading.enter_context(

@@ -77,6 +77,11 @@ def test_a_file_without_a_header_loses_no_row(load, text):
     assert [record[1] for record in load(text)] == [[1.5, 2.5], [3.5, 4]]
 
 
+@pytest.mark.parametrize("cell", ["3;5", "a|7", "a\x85b\u2028c"])
+def test_marks_in_cells_are_not_taken_for_the_delimiter(load, cell):
+    assert [record[2] for record in load(f"x,label\n1,{cell}\n2,{cell}\n")] == [cell, cell]
+
+
 def test_a_guessed_code_page_is_named_and_can_be_overridden(load):
     load(CLEAN.encode("cp1252"), coords="lat,lon")
     assert "cp1252" in load.notes[0] and "--encoding" in load.notes[0]
