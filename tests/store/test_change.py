@@ -171,3 +171,13 @@ def test_an_idle_handle_catches_up_on_any_number_of_commits(make, closing, rng):
         change()
         oracle.scale = writer.scale
         oracle.assert_nearest(reader, queries, 3)
+
+
+def test_writes_can_follow_a_rebuild_in_one_transaction(make, rng):
+    store = make()
+    oracle = fill(store, rng.random((10, 2)))
+    with store.transaction():
+        store.rebuild()
+        store.delete([0])
+    oracle.delete([0])
+    oracle.assert_nearest(store, [[0, 0]], 10)
