@@ -37,8 +37,8 @@ class Export:
 
     def roles(self) -> list[str]:
         """Those of "label" and "value" that some point has."""
-        info = self.store.info()
-        return [role for role, key in (("label", "labelled"), ("value", "valued")) if info[key]]
+        counts = {"label": self.store.labelled, "value": self.store.valued}
+        return [role for role, count in counts.items() if count]
 
     def plan(self, taken: list[str], form: str) -> MetaPlan:
         metas = (records.meta for records in self.scan()) if self.store.fields else ()

@@ -13,6 +13,8 @@ from kdstore import errors
 from kdstore.storage import catalog, schema
 from kdstore.storage.database import MEMORY, Database
 
+LONGEST_NAME = 230  # leaves room for the suffixes of the WAL and of backups
+
 
 @contextlib.contextmanager
 def beside(path: Path) -> Iterator[Path]:
@@ -30,8 +32,12 @@ def beside(path: Path) -> Iterator[Path]:
 
 
 def refuse_existing(path: Path) -> None:
+    if len(os.fsencode(path.name)) > LONGEST_NAME:
+        raise errors.InputError(
+            f"a store's name can have {LONGEST_NAME} bytes. Shorten {path.name}"
+        )
     wal = Path(f"{path}-wal")
-    if wal.exists() and not path.exists():  # SQLite would replay it into the new file
+    if os.path.exists(wal) and not os.path.exists(path):  # SQLite would replay it into the new file
         raise errors.ExistsError(
             f"{wal} is left from an earlier store of that name. Move it along with that store, "
             "or delete it if the store is gone"

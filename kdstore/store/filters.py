@@ -3,7 +3,7 @@
 import difflib
 import numbers
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -91,6 +91,8 @@ def _condition(item: Any, settings: dict[str, Any], fields: Mapping[str, Any]) -
     if op.endswith("in") == inputs.is_one(operand):
         wanted = "a list" if op.endswith("in") else "one value; for a list use 'in'"
         raise InputError(f"{op!r} takes {wanted}, not {brief(operand)}")
+    if isinstance(operand, Iterator):  # a filter may be read more than once
+        raise InputError(f"{op!r} takes a list, not an iterator. Wrap it in list()")
     held = fields[key] if key is not None else frozenset()
     by_kind: dict[str, list[Any]] = {}
     for kind, value in map(_operand, inputs.items("operands", operand, None)):

@@ -4,10 +4,9 @@ A write changes `points` at once and queues its change to the tree. The queue is
 batch, before the next search or the commit, and changed nodes are written at the commit.
 """
 
-import contextlib
 from collections import Counter
-from collections.abc import Callable, Iterator
-from types import TracebackType
+from collections.abc import Callable, Generator
+from contextlib import AbstractContextManager
 from typing import Any, Self, TypeVar
 
 from kdstore.errors import DamagedError, KdstoreError, StateError
@@ -16,10 +15,10 @@ from kdstore.storage import catalog, points
 from kdstore.storage.catalog import State
 from kdstore.storage.database import Database, Moved
 from kdstore.storage.nodes import NodeTable
+from kdstore.store.block import block
 from kdstore.store.lexicon import Lexicon
 from kdstore.tree import edit
 from kdstore.tree.cache import Shape
-from kdstore.tree.search import Shortcut
 from kdstore.tree.tree import Tree
 
 T = TypeVar("T")
@@ -27,52 +26,15 @@ MAX_VIEWS = 32
 
 
 class Level:
-    """One block of writes: a transaction, one nested in it, or a single call.
+    """One block of writes: a transaction, one nested in it, or a single call."""
 
-    A `light` level, inside a transaction, leaves the queue unsettled when it begins. It can be
-    undone alone only until it has queued something, so its caller makes every refusal first.
-    """
+    __slots__ = ("before", "depth", "light", "outer", "touches", "undone")
 
-    __slots__ = ("before", "light", "outer", "store", "touches", "undone")
-
-    def __init__(self, store: "Handle", light: bool) -> None:
-        self.store, self.light, self.undone = store, light, False
-
-    def __enter__(self) -> None:
-        store = self.store
-        store._db.lock.acquire()
-        try:
-            self.outer: Level | None = store._level
-            if self.outer is None:
-                store._begin()
-            else:
-                store._check_usable()
-                if not self.light:
-                    store._write_out()
-                store._db.run("SAVEPOINT level")
-            self.before, self.touches = catalog.as_row(store._state), store._touches
-            store._level = self
-        except BaseException:
-            store._db.lock.release()
-            raise
-
-    def __exit__(self, kind: Any, error: BaseException | None, trace: TracebackType | None) -> None:
-        store, kept = self.store, False
-        try:
-            if error is None:
-                store._check_usable()
-                if self.outer is None:
-                    store._commit(self)
-                else:
-                    store._db.run("RELEASE level")
-                kept = True
-        finally:
-            try:
-                store._level = self.outer
-                if not kept:
-                    store._undo(self)
-            finally:
-                store._db.lock.release()
+    def __init__(self, outer: "Level | None", light: bool) -> None:
+        self.outer, self.light, self.undone = outer, light, False
+        self.depth: int = outer.depth + 1 if outer else 0
+        self.before: tuple[Any, ...] | None = None  # the state to go back to, while there is one
+        self.touches = 0
 
     @property
     def stands(self) -> bool:
@@ -125,7 +87,6 @@ class Handle:
         if hasattr(self, "_tree"):
             self._rows_loaded += self._tree.cache.loaded
         self._tree: Tree = Tree(self._shape, self._budget, self._nodes)
-        self._shortcut = Shortcut(self._tree.cache, *self._space.measure())
         self._added = edit.new_pile(self._tree.cache, self._db.folder)
         self._removed = edit.new_pile(self._tree.cache, self._db.folder)
         self._uses = {1: Counter(), -1: Counter()}
@@ -199,16 +160,20 @@ class Handle:
                 elif self._shape is None:
                     self._catch_up()
                 return self._attempt(action, args)
-            try:
+            try:  # not `finally`: Ctrl-C can land in `release` too
                 while True:
-                    with contextlib.suppress(Moved):
+                    try:
                         if db.moved():
                             self._catch_up()
                         result = self._attempt(action, args)
-                        if not db.thawed():
-                            return result
-            finally:
+                    except Moved:
+                        continue
+                    if not db.thawed():
+                        db.release()
+                        return result
+            except BaseException:
                 db.release()
+                raise
 
     def _attempt(self, action: Callable[..., T], args: tuple[Any, ...]) -> T:
         try:
@@ -222,38 +187,67 @@ class Handle:
                 self._distrust()
             raise
 
-    @contextlib.contextmanager
-    def snapshot(self) -> Iterator[Self]:
+    @block
+    def snapshot(self) -> Generator[Self, None, None]:
         """Every read in the block sees the same committed state. Others can write meanwhile."""
-        with self._db.lock:
-            outermost = not self._db.engaged
-            try:
-                if outermost:
-                    self._db.thawed()
-                    self._catch_up()
+        db = self._db
+        with db.lock:
+            if db.engaged:
                 yield self
-            finally:
-                if outermost:
-                    self._db.release()
+                return
+            try:
+                db.thawed()
+                self._catch_up()
+                yield self
+                db.release()
+            except BaseException:
+                db.release()
+                raise
 
     # Writing
 
-    @contextlib.contextmanager
-    def transaction(self) -> Iterator[Self]:
+    def transaction(self) -> AbstractContextManager[Self]:
         """All the writes in the block are stored, or none. Queries in it see them. Blocks nest."""
-        with Level(self, light=False):
-            yield self
+        return self._writing(light=False)
 
-    def _begin(self) -> None:
-        if self._db.engaged:
-            raise StateError("a snapshot() block only reads. Write after it, or use transaction()")
-        try:
-            self._db.begin_write()
-            if self._db.moved():
-                self._catch_up()
-        except BaseException:
-            self._db.release()
-            raise
+    @block
+    def _writing(self, light: bool) -> Generator[Self, None, None]:
+        """A transaction, or a savepoint in one.
+
+        A `light` savepoint leaves the queue unsettled when it begins. It can be undone alone only
+        until it has queued something, so its caller makes every refusal first.
+        """
+        db = self._db
+        with db.lock:
+            outer = self._level
+            if outer:
+                self._check_usable()
+            elif db.engaged:
+                raise StateError("a snapshot() only reads. Write after it, or use transaction()")
+            level = Level(outer, light)
+            try:
+                self._level = level
+                if outer is None:
+                    db.begin_write()
+                    if db.moved():
+                        self._catch_up()
+                else:
+                    if not light:
+                        self._write_out()
+                    db.run(f"SAVEPOINT level{level.depth}")
+                level.touches, level.before = self._touches, catalog.as_row(self._state)
+                yield self
+                self._check_usable()
+                if outer is None:
+                    self._commit(level)
+                else:
+                    level.before = None
+                    db.run(f"RELEASE level{level.depth}")
+                self._level = outer
+            except BaseException:
+                self._level = outer
+                self._undo(level)
+                raise
 
     def _check_usable(self) -> None:
         if self._failed or self._db.aborted:
@@ -306,27 +300,27 @@ class Handle:
         self._db.commit()
 
     def _undo(self, level: Level) -> None:
+        db, touched = self._db, level.touches != self._touches
         level.undone = True
-        touched, before = level.touches != self._touches, State(*level.before)
-        revised = before.revision != self._state.revision
-        self._failed = True
+        self._failed = level.outer is not None  # until this level alone is undone
         if level.outer is None:
-            self._db.release()
-            self._db.doubt()  # Ctrl-C can arrive just after COMMIT has gone through
-        elif self._db.aborted or (level.light and touched):
+            db.release()
+            db.doubt()  # Ctrl-C can arrive just after COMMIT has gone through
+        if level.before is None:
             return
-        else:
-            self._db.run("ROLLBACK TO level")
-            self._db.run("RELEASE level")
-        self._adopt(before)
+        if level.outer:
+            if db.aborted or (level.light and touched):
+                return
+            db.run(f"ROLLBACK TO level{level.depth}")
+            db.run(f"RELEASE level{level.depth}")
+        revision = self._state.revision
+        self._adopt(State(*level.before))
         self._views.clear()
         self._forget_words()
-        if touched or not level.light:
+        if self._shape and (touched or not level.light):
             self._new_tree()
-        if revised and level.outer is None:
-            self._distrust()
-        elif revised:
-            self._load_settings()
+        if revision != self._state.revision:
+            (self._load_settings if level.outer else self._distrust)()
         self._failed = False
 
     def close(self) -> None:

@@ -17,6 +17,7 @@ from kdstore.learning.votes import Rule, Voters
 from kdstore.store import validate
 from kdstore.store.filters import Where
 from kdstore.store.queries import Queries
+from kdstore.store.writes import Writes
 
 Progress = Callable[[int, int], None]
 
@@ -44,7 +45,7 @@ class _Search:
         return self.decode(predicted) if self.target == "label" else predicted
 
 
-class Learning(Queries):
+class Learning(Queries, Writes):
     """Classification, regression and cross-validation over the stored points."""
 
     def classify(
@@ -184,7 +185,7 @@ class Learning(Queries):
             stream = _reported(stream, total, progress)
             result = tuning.cross_validate(search, units, stream, rules, target, mean)
         if save:
-            self._save(result.best)
+            self._keep("saved", result.best)
         return result
 
     def suspects(
@@ -211,6 +212,9 @@ class Learning(Queries):
             stream = _reported((run for run, _ in self._examples("label", where)), total, progress)
             return find_suspects(search, stream, rule, *self._class_codes())
 
+    def _saved(self) -> dict[str, Any]:
+        return self._read(lambda: dict(self._settings["saved"]))
+
     def _rule(self, k: Any, radius: Any, p: Any, weights: Any) -> Rule:
         saved = self._saved()
         if k is None and radius is None:
@@ -225,7 +229,7 @@ class Learning(Queries):
         )
 
     def _order_or_none(self, p: Any) -> float | None:
-        return None if p is None else validate.order(p, self.metric)
+        return validate.order_or_none(p, self.metric)
 
     def _predict(self, q: Any, target: str, rule: Rule, where: Where, workers: int | None) -> Any:
         points, single = self._queries(q)

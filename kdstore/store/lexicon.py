@@ -8,7 +8,7 @@ import numpy as np
 from kdstore.kernels.engine import Array
 
 WORD_BYTES = 60
-FEW = 256  # this few words are all fetched at once
+FEW = 1024  # this few words are all fetched at once
 
 Fetch = Callable[[list[int]], tuple[Sequence[int], Sequence[Any]]]
 

@@ -1,81 +1,25 @@
 """Search a store: nearest, within, count, box, pairs and explain."""
 
-import functools
-import sys
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from kdstore import metrics
 from kdstore.errors import InputError
-from kdstore.kernels import distance, engine
-from kdstore.kernels.collect import ANY, FEW, LABELLED, VALUED
-from kdstore.kernels.engine import Array
+from kdstore.kernels import distance
 from kdstore.kernels.layout import POINT
 from kdstore.storage import points as table
-from kdstore.storage.where import Condition
 from kdstore.store import inputs, validate
+from kdstore.store.extent import Extent
 from kdstore.store.filters import Where
 from kdstore.store.reads import INDEXED, RECORD
-from kdstore.store.results import Explanation, NeighborLists, Neighbors, Origin, Pairs, Records
-from kdstore.store.writes import Writes
-from kdstore.tree import edit
+from kdstore.store.results import Explanation, NeighborLists, Neighbors, Pairs, Records
+from kdstore.store.searches import ALL, Ask, Searches
 from kdstore.tree.cache import ROOT
 from kdstore.tree.explain import Outline, outline, trace
-from kdstore.tree.job import NO_LIMIT, Found, Job
-from kdstore.tree.pile import pick
-from kdstore.tree.planner import SCAN_DIMS
-from kdstore.tree.tree import Tree
-
-ALL = sys.maxsize
-NEEDS = {None: ANY, "label": LABELLED, "value": VALUED}
 
 
-class Ask(NamedTuple):
-    """The arguments that searches share, as the user gave them."""
-
-    p: Any = None
-    where: Where = None
-    workers: Any = None
-    radius: Any = None
-    need: str | None = None  # only points that have a "label", or a "value"
-    without: Array | None = None  # keys to leave out
-
-
-class Extent(NamedTuple):
-    """The box around a store's points, which tells without the store how near they can be."""
-
-    space: metrics.Space
-    box: Array
-
-    def bound(self, q: Any, p: float | None = None) -> Array:
-        """For each query, a number that no ranking sum in this store is below."""
-        queries = self.space.to_tree(inputs.queries(q, self.space)[0])
-        bounds, rows = np.empty(len(queries)), np.arange(len(queries))
-        distance.box_bounds(
-            10 * queries.size, self.box, queries, rows, _measure(self.space, p)[0], bounds
-        )
-        return bounds
-
-    def report(self, sums: Array, p: float | None = None) -> Array:
-        """The distances that ranking sums stand for."""
-        distances = np.array(sums, np.float64, order="C")
-        distance.report_all(5 * distances.size, distances.reshape(-1), _measure(self.space, p)[1])
-        return distances
-
-
-def _measure(space: metrics.Space, p: Any) -> tuple[distance.Gauge | None, int]:
-    return space.measure(None if p is None else validate.order(p, space.metric))
-
-
-def _limits(radius: Any, count: int, form: int) -> Array:
-    radii = inputs.items("radii", radius, 1 if inputs.is_one(radius) else count)
-    limits = {r: metrics.limit_of(r, form) for r in set(map(validate.radius, radii))}
-    return np.array([limits[float(r)] for r in radii] or [0.0])
-
-
-class Queries(Writes):
+class Queries(Searches):
     def nearest(
         self,
         q: Any,
@@ -89,42 +33,10 @@ class Queries(Writes):
 
         With fewer than k eligible points the width shrinks. Equal distances go by id.
         """
-        if p is None and where is None and (hits := self._nearest_one(q, k, workers)) is not None:
+        plain = p is None and where is None and workers is None
+        if plain and (hits := self._nearest_one(q, k)) is not None:
             return hits
         return self._read(self._nearest, q, k, Ask(p, where, workers))
-
-    def _nearest_one(self, q: Any, k: Any, workers: Any) -> Neighbors | None:
-        """The commonest call, if it is valid and all it needs is in memory."""
-        space, db = self._space, self._db
-        if type(k) is not int or not 0 < k <= FEW or space.dims >= SCAN_DIMS:
-            return None
-        if (
-            type(q) not in (np.ndarray, list, tuple)
-            or len(np.shape(q) if type(q) is np.ndarray else "-") != 1
-        ):
-            return None
-        if len(q) != space.dims or (workers is not None and workers != 1) or not engine.compiles(0):
-            return None
-        with db.lock:
-            if db.engaged or db.moved() or self._settings["id_type"] != "int":
-                return None
-            query, single = inputs.queries(q, space)
-            state = self._state
-            out = (
-                self._shortcut(space.to_tree(query), k, state.labelled > 0, state.valued > 0)
-                if single
-                else None
-            )
-            if out is None or (state.labelled and not self._labels.knows(state.next_label)):
-                return None
-            codes, values = (
-                out.labels if state.labelled else None,
-                out.values if state.valued else None,
-            )
-            origin = Origin(
-                functools.partial(self._fetch, state.clock, None), None, self._labels.decoder
-            )
-            return Neighbors(out.distances, out.ids, codes, values, origin)
 
     def ranked(
         self,
@@ -163,9 +75,8 @@ class Queries(Writes):
             rows = self._rows(wanted, kind, ("id", "coords"))
             points = self._coords(rows["coords"]).astype(np.float64)
             found, width = self._search(points, k + 1, Ask(p, where, workers))
-            others = (
-                found.keys.reshape(len(points), width) != np.array(rows["id"], np.int64)[:, None]
-            )
+            own = np.array(rows["id"], np.int64)
+            others = found.keys.reshape(len(points), width) != own[:, None]
             width = min(k, width - (not others.all()))
             kept = others & (others.cumsum(axis=1) <= width)
             shape = (width,) if single else (len(points), width)
@@ -210,9 +121,8 @@ class Queries(Writes):
 
         def read() -> Any:
             points, single = self._queries(q)
-            counts = np.diff(
-                self._search(points, 0, Ask(p, where, workers, _given(radius)))[0].offsets
-            )
+            found, _ = self._search(points, 0, Ask(p, where, workers, _given(radius)))
+            counts = np.diff(found.offsets)
             return int(counts[0]) if single else counts
 
         return self._read(read)
@@ -286,11 +196,8 @@ class Queries(Writes):
             tree, job = self._job(points, validate.count("k", k), Ask(p, where))
             method, found, scored, steps = trace(tree, job._replace(k=job.k or 1))
             keys = np.array([step.id for step in steps if step.id is not None], np.int64)
-            ids = iter(
-                self._neighbors(
-                    Found(keys, keys, keys, keys[:0], keys[:0]), keys.shape
-                ).ids.tolist()
-            )
+            names = self._origin(keys, None).names
+            ids = iter((names(keys) if names else keys).tolist())
             steps = [step if step.id is None else step._replace(id=next(ids)) for step in steps]
             hits, loaded = self._neighbors(found, (job.k,)), self._tree.cache.loaded - loaded
             self._trim()
@@ -320,101 +227,7 @@ class Queries(Writes):
 
         return self._read(read)
 
-    # From arguments to a job, and from what it finds to a result
-
-    def _queries(self, q: Any) -> tuple[Array, bool]:
-        return inputs.queries(q, self._space)
-
-    def _source(self, where: tuple[Condition, ...], without: Array | None) -> tuple[Tree, int]:
-        """The tree to search, and its size. A filter gets a tree of just the points that match."""
-        self._settle()
-        if not where and without is None:
-            return self._tree, self._state.points
-        if without is None and where in self._views:
-            self._views[where] = self._views.pop(where)
-            return self._views[where]
-        view = Tree(self._tree.cache.shape, self._budget)
-        pile = edit.new_pile(view.cache, None if self._db.protected else self._db.folder)
-        for rows in table.pages(self._db, INDEXED, where, self._page_rows):
-            batch = self._batch(rows)
-            pile.add(
-                batch
-                if without is None
-                else pick(batch, (~np.isin(batch.ids, without)).nonzero()[0])
-            )
-        source = view, pile.size
-        edit.insert(view.cache, pile)
-        if without is None:
-            self._views[where] = source
-        return source
-
-    def _job(self, points: Array, k: int, ask: Ask) -> tuple[Tree, Job]:
-        gauge, form = _measure(self._space, ask.p)
-        workers = None if ask.workers is None else validate.count("workers", ask.workers)
-        limits = NO_LIMIT if ask.radius is None else _limits(ask.radius, len(points), form)
-        where, need, state = self._conditions(ask.where), ask.need, self._state
-        eligible = {None: state.points, "label": state.labelled, "value": state.valued}[need]
-        if need and eligible < state.points and (where or ask.without is not None):
-            where += self._conditions([(need, "!=", None)])
-        tree, size = self._source(where, ask.without)
-        sift = NEEDS[need] if tree is self._tree and eligible < size else ANY
-        labels, values = (
-            state.labelled > 0 and need != "value",
-            state.valued > 0 and need != "label",
-        )
-        queries = self._space.to_tree(points)
-        return tree, Job(
-            queries, min(k, size, eligible), limits, gauge, form, sift, labels, values, workers
-        )
-
-    def _search(
-        self, points: Array, k: int, ask: Ask, form: int | None = None
-    ) -> tuple[Found, int]:
-        """What is found, and how many points that is for each query when there is no radius."""
-        tree, job = self._job(points, k, ask)
-        if not len(points) or (k and not job.k):
-            return Found(np.zeros(len(points) + 1, np.int64), *job.answers(0)[2:]), job.k
-        found = tree.find(job if form is None else job._replace(form=form))
-        self._trim()
-        if ask.radius is None and len(found.keys) != len(points) * job.k:
-            raise self._nodes.damaged("it has fewer points than the store")
-        return found, job.k
-
-    def _origin(self, keys: Array, codes: Array | None) -> Origin:
-        state, names, labels = self._state, None, None
-        if self._settings["id_type"] == "text":
-            names = self._names.capture(
-                keys, None if self._settings["signed_keys"] else state.next_id
-            )
-        if codes is not None:
-            labels = self._labels.capture(codes, state.next_label)
-        return Origin(functools.partial(self._fetch, state.clock, self._level), names, labels)
-
-    def _neighbors(self, found: Found, shape: tuple[int, ...]) -> Neighbors:
-        codes, values = (a.reshape(shape) if len(a) else None for a in (found.labels, found.values))
-        keys = found.keys.reshape(shape)
-        return Neighbors(
-            found.distances.reshape(shape), keys, codes, values, self._origin(keys, codes)
-        )
-
-    def _voters(
-        self, points: Array, need: str, *, k: int | None = None, **ask: Any
-    ) -> tuple[Found, Callable[[Array], Array]]:
-        """The neighbours that have a label, or a value, and how to read any label code."""
-        most = ALL if k is None else validate.count("k", k)
-        return self._read(self._search, points, most, Ask(need=need, **ask))[0], self._decode
-
-    def _decode(self, codes: Array) -> Array:
-        if self._labels.knows(self._state.next_label):
-            return self._labels.decoder(codes)
-        return self._read(lambda: self._labels.capture(codes, self._state.next_label)(codes))
-
-    def _saved(self) -> dict[str, Any]:
-        return self._read(lambda: dict(self._settings["saved"]))
-
-    def _save(self, settings: dict[str, Any]) -> None:
-        self._keep("saved", settings)
-
 
 def _given(radius: Any) -> Any:
+    """To `Ask`, None means no radius; here it is a mistake."""
     return validate.radius(radius) if radius is None else radius

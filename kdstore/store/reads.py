@@ -96,6 +96,16 @@ class Reads(Handle):
 
         return self._read(read)
 
+    @property
+    def labelled(self) -> int:
+        """How many points have a label."""
+        return self._read(lambda: self._state.labelled)
+
+    @property
+    def valued(self) -> int:
+        """How many points have a value."""
+        return self._read(lambda: self._state.valued)
+
     def __len__(self) -> int:
         return self._read(lambda: self._state.points)
 

@@ -170,6 +170,7 @@ class Upkeep(Writes):
                 state.next_id = max(state.next_id, min(rows["id"][-1] + 1, HIGHEST_ID))
                 if progress:
                     progress(state.points, max(total, state.points))
+            self._settle()  # these points have old stamps, so later writes can't tell they wait
 
     def rescale(self, scale: Any) -> None:
         """Set the divisor of each axis: numbers, "std" for the points' spread, or None for none.

@@ -3,6 +3,7 @@
 import math
 import numbers
 import os
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -28,17 +29,21 @@ def _is(value: Any, kind: type) -> bool:
     return isinstance(value, kind) and not isinstance(value, bool)
 
 
+def _float(value: Any) -> float:
+    return math.inf if value > sys.float_info.max else float(value)
+
+
 def count(name: str, value: Any, least: int = 1, most: float = math.inf) -> int:
-    if not _is(value, numbers.Integral) or not least <= value <= most:
+    if not (type(value) is int or _is(value, numbers.Integral)) or not least <= value <= most:
         span = f"of {least} or more" if most == math.inf else f"from {least} to {most:,}"
         raise InputError(f"{name} must be a whole number {span}, not {brief(value)}")
-    return int(value)
+    return min(int(value), 2**62)  # more than any store holds, and safe to add to
 
 
 def amount(name: str, value: Any) -> float:
     if not _is(value, numbers.Real) or not value >= 0:
         raise InputError(f"{name} must be a number of 0 or more, not {brief(value)}")
-    return float(value)
+    return _float(value)
 
 
 def radius(value: Any) -> float:
@@ -50,7 +55,11 @@ def order(p: Any, metric: str) -> float:
         raise InputError(f"a {metric} store has one fixed distance. Leave out p")
     if not _is(p, numbers.Real) or not p >= 1:
         raise InputError(f"p must be a number from 1 to inf, not {brief(p)}")
-    return float(p)
+    return _float(p)
+
+
+def order_or_none(p: Any, metric: str) -> float | None:
+    return None if p is None else order(p, metric)
 
 
 def choice(name: str, value: Any, choices: Sequence[str]) -> str:

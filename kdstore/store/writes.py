@@ -15,7 +15,6 @@ from kdstore.storage.points import HIGHEST_ID, Columns
 from kdstore.store import inputs
 from kdstore.store import meta as metas
 from kdstore.store.filters import Where
-from kdstore.store.handle import Level
 from kdstore.store.lexicon import word_array
 from kdstore.store.reads import INDEXED, Reads
 from kdstore.store.validate import brief
@@ -56,7 +55,7 @@ class Writes(Reads):
         `labels`, `values` and `meta` are one for all points or one for each. A known id is refused
         unless `replace`, which overwrites the whole record; of an id given twice, the last wins.
         """
-        with Level(self, light=True):
+        with self._writing(light=True):
             coords, single = inputs.coordinates(points, self._space)
             count = len(coords)
             given, kind = (None, "int") if ids is None else inputs.words("id", ids, count)
@@ -150,7 +149,7 @@ class Writes(Reads):
             raise InputError(
                 "with where, give one label, value or meta for all matches, or give ids"
             )
-        with Level(self, light=where is None):
+        with self._writing(light=where is None):
             names, total = (*STAMPED, "meta"), 0
             if points is not KEEP:
                 points, single = inputs.coordinates(points, self._space)
@@ -193,7 +192,7 @@ class Writes(Reads):
 
         Returns how many went. An unknown id is refused unless `missing_ok`.
         """
-        with Level(self, light=where is None):
+        with self._writing(light=where is None):
             if ids is None:
                 return sum(map(self._erase, self._matching("delete", where, STAMPED)))
             wanted, kind = inputs.words("id", ids, None)
@@ -249,7 +248,7 @@ class Writes(Reads):
         self._keep("columns", columns)
 
     def _keep(self, name: str, value: Any) -> None:
-        with Level(self, light=True):
+        with self._writing(light=True):
             if json.loads(json.dumps(value)) != self._settings[name]:
                 self._set(**{name: value})
 

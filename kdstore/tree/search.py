@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from kdstore.kernels import engine, search
-from kdstore.kernels.collect import ANY, FEW, Answers, Goal, new_pool
+from kdstore.kernels.collect import FEW, Answers, Goal, new_pool
 from kdstore.kernels.distance import Gauge
 from kdstore.kernels.engine import Array
 from kdstore.tree.cache import ROOT, Cache
@@ -110,38 +110,24 @@ def walk(
 
 
 class Shortcut:
-    """One nearest query on a warm cache, with as little Python around the kernel as can be."""
+    """One query for a few neighbours, with as little Python around the kernel as can be."""
 
-    def __init__(self, cache: Cache, gauge: Gauge | None, form: int) -> None:
-        self.cache, self.gauge, self.form = cache, gauge, form
+    def __init__(self, cache: Cache) -> None:
+        self.cache = cache
         self.pool, self.counts = new_pool(FEW), np.empty(1, np.int64)
-        self.goals = [Goal(k, ANY, form) for k in range(FEW + 1)]
-        self.kernel: Any = None
+        self.kernels: dict[bool, Any] = {}  # by whether there is a gauge
 
-    def __call__(self, query: Array, k: int, labels: bool, values: bool) -> Answers | None:
-        """The answers to one query, as (1, dims) float64 in C order; None if it met a stub."""
-        out = Answers(
-            NO_OFFSETS,
-            self.counts,
-            np.empty(k),
-            np.empty(k, np.int64),
-            np.empty(k, np.int32) if labels else NO_LABELS,
-            np.empty(k) if values else NO_VALUES,
-        )
-        arena = self.cache.arena
-        args = (
-            arena,
-            ROOT,
-            query,
-            FIRST_ROW,
-            NO_LIMIT,
-            self.gauge,
-            self.goals[k],
-            self.pool,
-            out,
-            None,
-        )
-        if self.kernel is None:
-            self.kernel = search.search.bind(*args)
-        self.kernel(*args)
+    def __call__(
+        self, query: Array, gauge: Gauge | None, goal: Goal, labels: bool, values: bool
+    ) -> Answers | None:
+        """The answers to `query`, (1, dims) float64 in C order; None if it needs a load."""
+        k = goal.k
+        codes = np.empty(k, np.int32) if labels else NO_LABELS
+        numbers = np.empty(k) if values else NO_VALUES
+        out = Answers(NO_OFFSETS, self.counts, np.empty(k), np.empty(k, np.int64), codes, numbers)
+        args = self.cache.arena, ROOT, query, FIRST_ROW, NO_LIMIT, gauge, goal, self.pool, out, None
+        kernel = self.kernels.get(gauge is None)
+        if kernel is None:
+            kernel = self.kernels[gauge is None] = search.search.bind(*args)
+        kernel(*args)
         return out if self.counts[0] == k else None

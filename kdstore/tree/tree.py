@@ -5,20 +5,27 @@ import sys
 
 import numpy as np
 
+from kdstore.kernels import engine
+from kdstore.kernels.collect import FEW, Goal
 from kdstore.kernels.distance import MAXIMUM, Gauge
 from kdstore.kernels.engine import Array
 from kdstore.kernels.layout import HIGH, LOW
 from kdstore.storage.nodes import NodeTable
 from kdstore.tree import pieces, search
 from kdstore.tree.cache import ROOT, Cache, Shape
-from kdstore.tree.job import Found, Job
-from kdstore.tree.planner import Planner
+from kdstore.tree.job import NO_LIMIT, Found, Job
+from kdstore.tree.planner import SCAN_DIMS, Planner
 
 
 class Tree:
     def __init__(self, shape: Shape, budget: int, table: NodeTable | None = None) -> None:
         self.cache = Cache(shape, budget, table)
         self.planner = Planner(self.cache, ROOT)
+        self.shortcut = search.Shortcut(self.cache)
+
+    def has_shortcut(self, k: int) -> bool:
+        """Whether one query for k neighbours needs no plan, and its kernel is compiled."""
+        return 0 < k <= FEW and self.cache.shape.dims < SCAN_DIMS and engine.compiles(0)
 
     @property
     def nbytes(self) -> int:
@@ -29,6 +36,10 @@ class Tree:
         return self.cache.weight() <= max(self.cache.capacity, self.cache.piece)
 
     def find(self, job: Job) -> Found:
+        if len(job.queries) == 1 and job.limits is NO_LIMIT and self.has_shortcut(job.k):
+            goal = Goal(job.k, job.need, job.form)
+            if out := self.shortcut(job.queries, job.gauge, goal, job.labels, job.values):
+                return Found(np.array([0, job.k]), *out[2:])
         if self.fits:
             return self.planner.solve(job)
         if 16 * len(job.queries) <= self.cache.piece:  # a few queries usually need little

@@ -1,0 +1,179 @@
+"""From a search's arguments to a job for a tree, and from what that finds to a result."""
+
+import functools
+import math
+import sys
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kdstore import metrics
+from kdstore.kernels.collect import ANY, FEW, LABELLED, VALUED, Goal
+from kdstore.kernels.engine import Array
+from kdstore.storage import points as table
+from kdstore.storage.where import Condition
+from kdstore.store import inputs, validate
+from kdstore.store.filters import Where
+from kdstore.store.reads import INDEXED, Reads
+from kdstore.store.results import Neighbors, Origin
+from kdstore.tree import edit
+from kdstore.tree.job import NO_LIMIT, Found, Job
+from kdstore.tree.pile import pick
+from kdstore.tree.tree import Tree
+
+ALL = sys.maxsize
+NEEDS = {None: ANY, "label": LABELLED, "value": VALUED}
+
+
+class Ask(NamedTuple):
+    """The arguments that searches share, as the user gave them."""
+
+    p: Any = None
+    where: Where = None
+    workers: Any = None
+    radius: Any = None
+    need: str | None = None  # only points that have a "label", or a "value"
+    without: Array | None = None  # keys to leave out
+
+
+def _limits(radius: Any, count: int, form: int) -> Array:
+    if inputs.is_one(radius):
+        radius, count = [radius], 1
+    radii = list(map(validate.radius, inputs.items("radii", radius, count)))
+    limits = {r: metrics.limit_of(r, form) for r in set(radii)}
+    return np.array([limits[r] for r in radii] or [0.0])
+
+
+@functools.cache
+def _goals(form: int) -> list[Goal]:
+    return [Goal(k, ANY, form) for k in range(FEW + 1)]
+
+
+class Searches(Reads):
+    # For `_nearest_one`: the clock and the space that the rest was prepared for.
+    _ready: tuple[Any, ...] = (None, None)
+
+    def _queries(self, q: Any) -> tuple[Array, bool]:
+        return inputs.queries(q, self._space)
+
+    def _nearest_one(self, q: Any, k: Any) -> Neighbors | None:
+        """The commonest call, if it is plain and all it needs is in memory; otherwise None.
+
+        It does what the general path does, with all that can be kept between calls prepared.
+        """
+        db, space = self._db, self._space
+        if type(q) is np.ndarray and q.ndim == 1:
+            q = q.tolist()
+        elif type(q) is not list and type(q) is not tuple:
+            return None
+        try:
+            if type(k) is not int or len(q) != space.dims or not math.hypot(*q) <= 1e150:
+                return None
+        except (TypeError, OverflowError):
+            return None
+        with db.lock:
+            if not self._tree.has_shortcut(k) or db.engaged or db.moved():
+                return None
+            state, space = self._state, self._space
+            if (
+                self._ready[0] != state.clock or self._ready[1] is not space
+            ) and not self._prepare():
+                return None
+            _, _, query, gauge, goals, origin = self._ready
+            query[0] = q
+            if space.mapped or space.scale:
+                inputs.check_range(query, space)
+                query = space.to_tree(query)
+            labelled, valued = state.labelled > 0, state.valued > 0
+            out = self._tree.shortcut(query, gauge, goals[k], labelled, valued)
+            if out is None:
+                return None
+            codes, values = out.labels if labelled else None, out.values if valued else None
+            return Neighbors(out.distances, out.ids, codes, values, origin)
+
+    def _prepare(self) -> bool:
+        state, space = self._state, self._space
+        if self._settings["id_type"] != "int" or not self._labels.knows(state.next_label):
+            return False
+        gauge, form = space.measure()
+        origin = self._origin(np.empty(0, np.int64), np.empty(0, np.int32))
+        self._ready = state.clock, space, np.empty((1, space.dims)), gauge, _goals(form), origin
+        return True
+
+    def _source(self, where: tuple[Condition, ...], without: Array | None) -> tuple[Tree, int]:
+        """The tree to search, and its size. A filter gets a tree of just the points that match."""
+        self._settle()
+        if not where and without is None:
+            return self._tree, self._state.points
+        source = self._views.pop(where, None) if without is None else None
+        if source is None:
+            view = Tree(self._tree.cache.shape, self._budget)
+            pile = edit.new_pile(view.cache, None if self._db.protected else self._db.folder)
+            for rows in table.pages(self._db, INDEXED, where, self._page_rows):
+                batch = self._batch(rows)
+                if without is not None:
+                    batch = pick(batch, np.isin(batch.ids, without, invert=True).nonzero()[0])
+                pile.add(batch)
+            source = view, pile.size
+            edit.insert(view.cache, pile)
+        if without is None:
+            self._views[where] = source
+        return source
+
+    def _job(self, points: Array, k: int, ask: Ask) -> tuple[Tree, Job]:
+        space, state, need = self._space, self._state, ask.need
+        gauge, form = space.measure(validate.order_or_none(ask.p, space.metric))
+        workers = None if ask.workers is None else validate.count("workers", ask.workers)
+        limits = NO_LIMIT if ask.radius is None else _limits(ask.radius, len(points), form)
+        where = self._conditions(ask.where)
+        eligible = {None: state.points, "label": state.labelled, "value": state.valued}[need]
+        if eligible < state.points and (where or ask.without is not None):
+            where += self._conditions([(need, "!=", None)])
+        tree, size = self._source(where, ask.without)
+        sift = NEEDS[need] if tree is self._tree and eligible < size else ANY
+        labels = state.labelled > 0 and need != "value"
+        values = state.valued > 0 and need != "label"
+        queries, k = space.to_tree(points), min(k, size, eligible)
+        return tree, Job(queries, k, limits, gauge, form, sift, labels, values, workers)
+
+    def _search(
+        self, points: Array, k: int, ask: Ask, form: int | None = None
+    ) -> tuple[Found, int]:
+        """What is found, and how many points that is for each query when there is no radius."""
+        tree, job = self._job(points, k, ask)
+        if not len(points) or (k and not job.k):
+            found = Found(np.zeros(len(points) + 1, np.int64), *job.answers(0)[2:])
+        else:
+            found = tree.find(job if form is None else job._replace(form=form))
+        self._trim()
+        if ask.radius is None and len(found.keys) != len(points) * job.k:
+            raise self._nodes.damaged("it has fewer points than the store")
+        return found, job.k
+
+    def _origin(self, keys: Array, codes: Array | None) -> Origin:
+        state, settings, names, labels = self._state, self._settings, None, None
+        if settings["id_type"] == "text":
+            names = self._names.capture(keys, None if settings["signed_keys"] else state.next_id)
+        if codes is not None:
+            labels = self._labels.capture(codes, state.next_label)
+        return Origin(functools.partial(self._fetch, state.clock, self._level), names, labels)
+
+    def _neighbors(self, found: Found, shape: tuple[int, ...]) -> Neighbors:
+        distances, keys = found.distances.reshape(shape), found.keys.reshape(shape)
+        codes = found.labels.reshape(shape) if len(found.labels) else None
+        values = found.values.reshape(shape) if len(found.values) else None
+        return Neighbors(distances, keys, codes, values, self._origin(keys, codes))
+
+    def _voters(
+        self, points: Array, need: str, *, k: int | None = None, **ask: Any
+    ) -> tuple[Found, Callable[[Array], Array]]:
+        """The neighbours that have a label, or a value, and how to read any label code."""
+        most = ALL if k is None else validate.count("k", k)
+        return self._read(self._search, points, most, Ask(need=need, **ask))[0], self._decode
+
+    def _decode(self, codes: Array) -> Array:
+        with self._db.lock:
+            if self._labels.knows(self._state.next_label):
+                return self._labels.decoder(codes)
+            return self._read(lambda: self._labels.capture(codes, self._state.next_label)(codes))
