@@ -1,6 +1,5 @@
 """The verbs that make a store and add or remove points by hand: create, insert and delete."""
 
-from contextlib import suppress
 from typing import Any
 
 import click
@@ -15,10 +14,6 @@ from kdstore.cli.options import (
 )
 from kdstore.cli.parsing import parse_ids, parse_key, parse_meta, parse_point, parse_where
 from kdstore.cli.terminal import counted, emit, note
-
-
-class _DryRun(Exception):
-    """Rolls back the transaction that it is raised in."""
 
 
 @click.command()
@@ -108,10 +103,11 @@ def delete(
     """
     if not ids and not where:
         raise click.UsageError("say which points to delete, with ids or --where.")
-    with store_file.open() as store, suppress(_DryRun), store.transaction():
+
+    from kdstore.files.writing import all_or_nothing
+
+    with store_file.open() as store, all_or_nothing(store, dry_run):
         keys = parse_ids(ids, store) if ids else None
         gone = store.delete(keys, where=parse_where(where, store), missing_ok=missing_ok)
         left = len(store)
-        if dry_run:
-            raise _DryRun
     note(f"{'would delete' if dry_run else 'deleted'} {counted(gone, 'point')}, leaving {left:,}")

@@ -1,6 +1,7 @@
 """The `kdstore` command: finds a verb, and turns what it raises into a message and an exit code."""
 
 import importlib
+import io
 import os
 import sys
 from typing import Any
@@ -70,25 +71,38 @@ class Verbs(click.Group):
                 formatter.write_dl(rows)
 
     def invoke(self, ctx: click.Context) -> Any:
+        _buffer_stdout()
         try:
             result = super().invoke(ctx)
             sys.stdout.flush()  # so that a closed pipe or a full disk is met here, not at exit
         except KeyboardInterrupt:
+            _flush_or_abandon_stdout()
             ctx.exit(INTERRUPTED)
         except BrokenPipeError:
-            _abandon_stdout()
+            _flush_or_abandon_stdout()
             ctx.exit(PIPE_CLOSED)
         except MemoryError as error:
             raise click.ClickException("out of memory; ask for fewer results at once") from error
         except (KdstoreError, OSError, UnicodeError) as error:
+            _flush_or_abandon_stdout()
             lines = map(printable, str(error).split("\n"))
             raise click.ClickException("\n".join(lines)) from error
         return result
 
 
-def _abandon_stdout() -> None:
+def _buffer_stdout() -> None:
+    """Under PYTHONUNBUFFERED a write can stop short in silence; a buffered one ends or raises."""
+    if sys.stdout is None or isinstance(sys.stdout.buffer, io.RawIOBase):
+        target = os.open(os.devnull, os.O_WRONLY) if sys.stdout is None else sys.stdout.fileno()
+        sys.stdout = open(target, "w", encoding="utf-8", closefd=False)  # noqa: SIM115
+
+
+def _flush_or_abandon_stdout() -> None:
     """Python flushes stdout once more as it exits, and would complain if that failed."""
-    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 @click.group(

@@ -29,7 +29,7 @@ class ListOf(click.ParamType):
         for part in map(str.strip, value.split(",")):
             first, dash, last = part.partition("-")
             if first and dash and isinstance(self.item, click.IntRange):
-                low, high = (self.item.convert(end, param, ctx) for end in (first, last))
+                low, high = (self.item(end, param, ctx) for end in (first, last))
                 if not 0 <= high - low < self.longest_range:
                     wanted = f"rising range of up to {self.longest_range:,} numbers"
                     self.fail(f"{part!r} is not a {wanted}.", param, ctx)

@@ -39,15 +39,14 @@ def chosen(form: str | None) -> str:
 
 
 class Layout:
-    """Which columns show a store's points. JSON nests `point` and `meta`; the others spread them."""
+    """Which columns show a store's points. Only JSON nests `point` and `meta`."""
 
     def __init__(
         self, store: Store, form: str, with_coords: bool | None = None, meta: bool = True
     ) -> None:
         self.nested = form in ("json", "jsonl")
-        info = store.info()
-        self.label = self.nested or info["labelled"] > 0
-        self.value = self.nested or info["valued"] > 0
+        self.label = self.nested or has(store, "label")
+        self.value = self.nested or has(store, "value")
         if with_coords is None:
             with_coords = self.nested or (form == "table" and store.dims <= _MOST_AXES_IN_A_TABLE)
         self.coords, self.meta = with_coords, meta
@@ -76,6 +75,11 @@ class Layout:
             else:
                 chunk |= {name: [m.get(key) for m in metas] for name, key in self.keys.items()}
         return chunk
+
+
+def has(store: Store, field: str) -> bool:
+    """Whether any point has a label, or a value."""
+    return store.size([(field, "!=", None)]) > 0
 
 
 def axis_names(store: Store) -> Sequence[str]:

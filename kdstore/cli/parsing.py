@@ -130,7 +130,7 @@ def _field_kinds(store: Store) -> dict[str, frozenset[str]]:
     aliases = {columns[role]: own[role] for role in ("label", "value") if columns.get(role)}
     if len(columns.get("id") or ()) == 1:
         aliases[columns["id"][0]] = own["id"]
-    return aliases | store.fields | own
+    return store.fields | aliases | own
 
 
 def _condition(text: str, kinds: dict[str, frozenset[str]]) -> Condition:
@@ -145,10 +145,7 @@ def _condition(text: str, kinds: dict[str, frozenset[str]]) -> Condition:
         )
     field, op, operand = match[1], " ".join(match[2].lower().split()), match[3]
     if field not in kinds:
-        raise InputError(
-            f"the store has no field {field!r}; it has {', '.join(sorted(kinds)[:30])}."
-            f"{suggestion(field, kinds)}"
-        )
+        return field, "==", operand  # for the store to refuse, with a suggestion
     if op in ("is", "is not"):
         if operand.lower() not in _MISSING:
             raise InputError(f"--where {text!r}: `{op}` goes with null; compare with == or !=")

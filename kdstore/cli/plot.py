@@ -34,7 +34,8 @@ class Picture:
             raise InputError(f"{path} is no image's name; end it in .{', .'.join(_FORMATS)}")
         if not self.path.parent.is_dir():
             raise NotFoundError(f"there is no folder {self.path.parent} for the image")
-        if self.path.exists() and self.path.samefile(store_file.path):
+        store = Path(store_file.path)
+        if self.path.exists() and store.exists() and self.path.samefile(store):
             raise ExistsError(f"{path} is the store itself; give the image another name")
         figure = require("matplotlib.figure", "plot").Figure
         self.figure = figure([pixels / _DPI for pixels in size], _DPI, layout="compressed")
@@ -54,7 +55,7 @@ class Picture:
 
 
 def _size(ctx: click.Context, param: click.Parameter, text: str) -> list[int]:
-    sides = [click.INT.convert(side, param, ctx) for side in text.lower().split("x")]
+    sides = [click.INT(side, param, ctx) for side in text.lower().split("x")]
     if len(sides) != 2 or not all(side in _SIZES for side in sides):
         raise click.BadParameter(f"give WIDTHxHEIGHT, each from {_SIZES[0]} to {_SIZES[-1]}.")
     return sides

@@ -81,7 +81,12 @@ class Source(NamedTuple):
 
         assert self.file is not None
         with ExitStack() as stack:
-            with progress("reading", "B") as report:
+            with progress("reading", "B") as show:
+
+                def show_bytes(unit: str, done: int, total: int | None) -> None:
+                    if unit == "bytes":
+                        show(done, total)
+
                 reader = read_queries(
                     self.file,
                     store,
@@ -89,7 +94,7 @@ class Source(NamedTuple):
                     Columns(**self.columns),
                     truth=truth,
                     note=note,
-                    progress=lambda unit, done, total: unit == "bytes" and report(done, total),
+                    progress=show_bytes,
                 )
                 file = stack.enter_context(reader)
             report = stack.enter_context(progress("searching", "queries", file.rows))

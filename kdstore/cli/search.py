@@ -31,7 +31,7 @@ _radius_option = click.option(
 _limit_option = click.option("--limit", type=POSITIVE, metavar="N", help="Only the closest N.")
 
 
-def _hits(queries: Queries, found: Any, layout: Layout) -> Chunk:
+def hit_columns(queries: Queries, found: Any, layout: Layout) -> Chunk:
     rows, ranks, flat = found.flat()
     own = {"rank": ranks, "id": flat.ids, "distance": flat.distances}
     return queries.naming(rows) | own | layout.columns(flat)
@@ -71,7 +71,7 @@ def nearest(
         layout, search = Layout(store, form, **detail), parse_search(search, store)
 
         def answer(queries: Queries) -> Iterator[Chunk]:
-            yield _hits(queries, store.nearest(queries.points, k, **search), layout)
+            yield hit_columns(queries, store.nearest(queries.points, k, **search), layout)
 
         rows = _rows(store, layout) // max(min(k, len(store)), 1)
         write(source.answers(store, answer, max(rows, 1)), form, store.unit)
@@ -98,7 +98,7 @@ def neighbors(
         keys = parse_ids(ids, store)
         found = store.neighbors(keys, k, **parse_search(search, store))
         queries = Queries(0, np.empty((len(keys), 0)), np.array(keys, object))
-        write([_hits(queries, found, Layout(store, form, **detail))], form, store.unit)
+        write([hit_columns(queries, found, Layout(store, form, **detail))], form, store.unit)
 
 
 @click.command()
@@ -138,7 +138,9 @@ def within(
             cuts = (np.flatnonzero(np.diff(np.cumsum(sizes) // rows)) + 1).tolist()
             for start, stop in zip([0, *cuts], [*cuts, len(sizes)], strict=True):
                 part = queries.part(start, stop)
-                yield _hits(part, store.within(part.points, radius, limit=limit, **search), layout)
+                yield hit_columns(
+                    part, store.within(part.points, radius, limit=limit, **search), layout
+                )
 
         runs = source.answers(store, answer, max(rows // (limit or 1), 1))
         write(runs, form, store.unit)

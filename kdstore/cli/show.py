@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import click
+import numpy as np
 
 from kdstore.cli.options import (
     StoreFile,
@@ -14,8 +15,10 @@ from kdstore.cli.options import (
     store_argument,
     where_option,
 )
-from kdstore.cli.output import as_columns, axis_names, chosen, write, write_object
+from kdstore.cli.output import Layout, as_columns, axis_names, chosen, write, write_object
 from kdstore.cli.parsing import parse_point, parse_where
+from kdstore.cli.queries import Queries
+from kdstore.cli.search import hit_columns
 from kdstore.cli.table import facts, file_size
 from kdstore.cli.terminal import counted, emit, printable
 
@@ -35,7 +38,10 @@ def info(store_file: StoreFile, form: str) -> None:
       kdstore info places.db
     """
     with store_file.snapshot() as store:
-        found = store.info() | {"classes": len(store.classes), "fields": list(store.fields)}
+        found: dict[str, Any] = store.info() | {
+            "classes": len(store.classes),
+            "fields": list(store.fields),
+        }
     found["saved"] = spelled_rule(found["saved"] or {})
     form = chosen(form)
     if form == "table":
@@ -55,7 +61,9 @@ def rule_flags(rule: dict[str, Any]) -> str:
     """A decision rule as it would be typed."""
     flags = {"k": "-k", "radius": "--radius", "p": "-p", "weights": "--weights"}
     return " ".join(
-        f"{flag} {rule[name]}" for name, flag in flags.items() if rule.get(name) is not None
+        f"{flag} {rule[name]}".removesuffix(".0")
+        for name, flag in flags.items()
+        if rule.get(name) is not None
     )
 
 
@@ -95,7 +103,9 @@ def _listed(values: Sequence[Any], most: int = _MOST_LISTED) -> str:
 def explain(
     store_file: StoreFile, point: str | None, k: int, where: tuple[str], p: float | None, form: str
 ) -> None:
-    """Show a search step by step: each descent, backtrack, improvement and pruned branch.
+    """Show a search step by step.
+
+    The steps are each descent, backtrack, improvement of the best distance, and pruned branch.
 
     \b
     Example:
@@ -104,9 +114,15 @@ def explain(
     if point is None:
         raise click.UsageError("give the query with --point.")
     with store_file.snapshot() as store:
-        told = store.explain(parse_point(point, store), k, p=p, where=parse_where(where, store))
+        query = parse_point(point, store)
+        told = store.explain(query, k, p=p, where=parse_where(where, store))
         if form == "text":
-            emit("".join(printable(line) + "\n" for line in str(told).split("\n")))
+            emit("".join(printable(line) + "\n" for line in str(told).split("\n")) + "\n")
+            found = hit_columns(
+                Queries(0, np.array([query])), told.neighbors, Layout(store, "table")
+            )
+            del found["query"]
+            write([found], "table", store.unit)
         else:
             rows = [[getattr(step, name) for name in _STEP_FIELDS] for step in told.steps]
             write([as_columns(rows, _STEP_FIELDS)], form, store.unit)
@@ -141,12 +157,12 @@ def _branch(node: Any, names: Sequence[str], depth: int) -> Iterator[str]:
     if node is None:
         yield "empty"
         return
-    where = "" if node.point is None else f" ({_listed([*map(float, node.point)])})"
+    where = "" if node.point is None else f"({_listed([*map(float, node.point)])})"
     if node.axis is None:
-        yield f"leaf{where}" if where else f"leaf of {counted(node.count, 'point')}"
+        yield f"leaf {where}" if where else f"leaf of {counted(node.count, 'point')}"
         return
-    split = f"{names[node.axis]} = {node.point[node.axis]:.7g}"
-    yield f"split at {split}{where}, {counted(node.count, 'point')}"
+    leaves = "1 leaf" if node.leaves == 1 else f"{node.leaves:,} leaves"
+    yield f"{names[node.axis]} = {node.point[node.axis]:.7g} at {where}, over {leaves}"
     if depth > 1:
         for child, first, rest in [(node.left, "├─ ", "│  "), (node.right, "└─ ", "   ")]:
             for at, line in enumerate(_branch(child, names, depth - 1)):

@@ -9,10 +9,11 @@ from numpy.typing import NDArray
 
 from kdstore import Store
 from kdstore.errors import InputError
+from kdstore.kernels.distance import EARTH_RADIUS
 
 Floats = NDArray[np.float64]
 
-KM_PER_DEGREE = math.radians(6371.0088)
+KM_PER_DEGREE = math.radians(EARTH_RADIUS)
 _ORDERS = {"euclidean": 2.0, "manhattan": 1.0, "chebyshev": math.inf}
 
 
@@ -46,7 +47,7 @@ class Plane:
 
     def __init__(self, store: Store, axes: Sequence[int | str] | None) -> None:
         self.metric = store.metric
-        self.names = store.axes or tuple(f"axis {axis + 1}" for axis in range(store.dims))
+        self.names = store.axes or tuple(f"x{axis + 1}" for axis in range(store.dims))
         self.scale = store.scale or (1.0,) * store.dims
         self.is_map = store.lat_lon is not None
         self.through = np.zeros(store.dims)
@@ -122,13 +123,13 @@ class Plane:
         return 1.0 if self.up is None else self.scale[self.across] / self.scale[self.up]
 
     def around(self, radius: float) -> Window | None:
-        """A window with room around the ball about `through`, or None if that ball has no size."""
+        """A window with room around the ball about `through`, or None if it is a dot or endless."""
         if self.metric == "cosine" or self.up is None:
             return None
         (x,), (y,) = self.project(self.through[np.newaxis])
         up = 2.2 * radius * (1 / KM_PER_DEGREE if self.is_map else self.scale[self.up])
         across = 1.4 * up * self.aspect(y)
-        if x + across == x or y + up == y:
+        if x + across == x or y + up == y or math.isinf(across):
             return None
         return self._clipped(Window(x - across, x + across, y - up, y + up))
 

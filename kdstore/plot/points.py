@@ -17,7 +17,8 @@ from kdstore.plot.style import INK, MUTED, PLAIN, UNKNOWN, VALUES, caption, pale
 
 _MOST_DOTS = 60_000
 _MOST_VECTOR_DOTS = 5_000  # beyond this an SVG holds the dots as an image
-_MOST_IN_LEGEND = 16
+_MOST_IN_LEGEND = 26
+_FIXED_COLORS = 9  # up to this many classes, each has the same colour in every picture
 
 
 class Cloud(NamedTuple):
@@ -41,7 +42,7 @@ class Colors:
         self._numbers = {label: number for number, label in enumerate(self.classes)}
         self._values = ScalarMappable(Normalize(), VALUES)
         self._table = palette(len(self.classes))
-        self._counts = np.zeros(len(self.classes), int)
+        self._shares = np.zeros(len(self.classes))
         self._unknown = False
 
     def shades(self, found: Any) -> Floats:
@@ -51,19 +52,21 @@ class Colors:
         numbers = map(self._numbers.get, found.tolist(), repeat(np.nan))
         return np.fromiter(numbers, float, len(found))
 
-    def fit(self, shades: Floats) -> None:
-        """Spend the most distinct colours on what is in the picture."""
+    def fit(self, shades: Floats, predicted: Floats) -> None:
+        """Spend the most distinct colours on the classes with the most points, or the most area."""
         known = shades[~np.isnan(shades)]
         self._unknown = len(known) < len(shades)
-        if self.by == "label":
-            self._counts = np.bincount(known.astype(int), minlength=len(self.classes))
-            if len(self.classes) > _MOST_IN_LEGEND:
-                self._table[self._commonest()] = palette(len(self.classes))
-        elif len(known):
+        for layer in (known, predicted[~np.isnan(predicted)]) if self.by == "label" else ():
+            self._shares += np.bincount(layer.astype(int), minlength=len(self.classes)) / max(
+                len(layer), 1
+            )
+        if len(self.classes) > _FIXED_COLORS:
+            self._table[self._commonest()] = palette(len(self.classes))
+        if self.by == "value" and len(known):
             self._values.set_clim(known.min(), known.max())
 
     def _commonest(self) -> Any:
-        return np.argsort(-self._counts, kind="stable")
+        return np.argsort(-self._shares, kind="stable")
 
     def rgb(self, shades: Floats) -> Floats:
         colors = np.tile(to_rgb(UNKNOWN if self.by else PLAIN), (len(shades), 1))
@@ -83,8 +86,10 @@ class Colors:
             bar.set_label(caption(name), color=INK)
             bar.ax.tick_params(color=UNKNOWN, labelcolor=MUTED, labelsize="small")
             bar.ax.spines["outline"].set_visible(False)
-        present = self._commonest()[: np.count_nonzero(self._counts)]
-        named = sorted(present[:_MOST_IN_LEGEND])
+        present = self._commonest()[: np.count_nonzero(self._shares)]
+        named = sorted(
+            present if len(present) <= _MOST_IN_LEGEND else present[: _MOST_IN_LEGEND // 2]
+        )
         entries = [(_dot(self._table[i]), caption(self.classes[i])) for i in named]
         if len(present) > len(named):
             entries.append((_dot("none"), f"and {len(present) - len(named):,} more"))
@@ -115,7 +120,8 @@ def draw_points(ax: Axes, cloud: Cloud, colors: Colors, window: Window) -> None:
         _draw_density(ax, cloud, colors, window)
         return
     order = np.random.default_rng(0).permutation(count)  # or the last class would hide the rest
-    area = float(np.clip(900 / max(count, 1) ** 0.6, 1.5, 50))
+    spots = len(np.unique(cloud.x + 1j * cloud.y))
+    area = float(np.clip(900 / max(spots, 1) ** 0.65, 1.2, 50))
     ax.scatter(
         cloud.x[order],
         cloud.y[order],

@@ -28,12 +28,14 @@ def draw_splits(
 ) -> list[tuple[Artist, str]]:
     """Draw the first `levels` levels of splits that cross the window, the higher ones heavier."""
     lines: dict[int, list[Floats]] = {}
-    for level, line in _trace(store.outline(store.info()["depth"]), plane, window, levels):
+    for level, line in _trace(store.outline(store.info()["depth"] or 1), plane, window, levels):
         lines.setdefault(level, []).extend([line, np.full((1, 2), np.nan)])
     for level, pieces in lines.items():
         weight = 0.72**level
         x, y = np.concatenate(pieces).T
-        ax.plot(x, y, color=INK, linewidth=0.3 + 1.1 * weight, alpha=0.35 + 0.4 * weight, zorder=3)
+        ax.plot(
+            x, y, color=INK, linewidth=0.3 + 1.1 * weight, alpha=0.35 + 0.4 * weight, zorder=4.5
+        )
     return [(Line2D([], [], color=INK, linewidth=0.8, alpha=0.6), "tree splits")] if lines else []
 
 

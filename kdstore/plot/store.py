@@ -1,5 +1,6 @@
 """The picture of a store: its points, and on request its splits, a query and decision regions."""
 
+import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -13,13 +14,14 @@ from numpy.typing import ArrayLike
 
 from kdstore import Neighbors, Store
 from kdstore.errors import InputError
-from kdstore.plot.plane import Plane, Window, wrapped
+from kdstore.plot.plane import Floats, Plane, Window, wrapped
 from kdstore.plot.points import Colors, draw_image, draw_points, gather
 from kdstore.plot.splits import draw_splits
 from kdstore.plot.style import INK, caption, frame, legend, mark, title
 from kdstore.store import validate
 
 _QUERY_K = 5
+_MOST_SPOKES = 40
 _REGION_TINT = 0.2
 _REGION_BATCH = 2_000_000  # coordinates in one call
 
@@ -74,20 +76,22 @@ def plot_store(
             x, y = plane.project(plane.through[np.newaxis])
             shown = plane.covering(np.append(cloud.x, x), np.append(cloud.y, y))
         cloud = cloud.inside(shown)
-        colors.fit(cloud.shade)
+        voting = {"k": k, "radius": radius, "p": p, "weights": weights, "where": where}
+        predicted = _predict(store, plane, shown, colors, voting) if regions else np.empty(0)
+        colors.fit(cloud.shade, predicted)
 
         _set_up(ax, plane, shown)
         draw_points(ax, cloud, colors, shown)
         entries = colors.key(ax, store.columns.get("value") or "value")
         if regions:
-            voting = {"k": k, "radius": radius, "p": p, "weights": weights, "where": where}
-            _draw_regions(ax, store, plane, shown, colors, voting)
+            _draw_regions(ax, predicted, colors, shown)
         if splits:
             entries += draw_splits(ax, store, plane, shown, validate.count("splits", splits))
         if hits is not None:
             entries += _draw_query(ax, plane, shown, hits, reach, p, store.unit)
         legend(ax, entries)
-        title(ax, caption(Path(store.path).name), f"{len(cloud.x):,} of {len(store):,} points")
+        part = f"{len(cloud.x):,} of " if len(cloud.x) < len(store) else ""
+        title(ax, caption(Path(store.path).name), f"{part}{len(store):,} points")
     return ax
 
 
@@ -150,19 +154,24 @@ def _degrees(angle: float, negative: str, positive: str) -> str:
     return f"{abs(angle):.10g}°{side}"
 
 
-def _draw_regions(
-    ax: Axes, store: Store, plane: Plane, window: Window, colors: Colors, voting: dict[str, Any]
-) -> None:
+def _predict(
+    store: Store, plane: Plane, window: Window, colors: Colors, voting: dict[str, Any]
+) -> Floats:
+    """The shade that is predicted in each cell of a square grid over the window."""
     predict = store.regress if colors.by == "value" else store.classify
     side = 700 if store.dims <= 3 else 250 if store.dims <= 32 else 80  # more axes, slower queries
     x, y = (grid.ravel() for grid in window.grid(side, centres=True))
     step = _REGION_BATCH // max(store.dims, voting["k"] or 0, 20) + 1
-    shades = np.concatenate(
+    return np.concatenate(
         [
             colors.shades(predict(plane.lift(x[i : i + step], y[i : i + step]), **voting))
             for i in range(0, len(x), step)
         ]
     )
+
+
+def _draw_regions(ax: Axes, shades: Floats, colors: Colors, window: Window) -> None:
+    side = math.isqrt(len(shades))
     image = np.column_stack([colors.rgb(shades), np.where(np.isnan(shades), 0, _REGION_TINT)])
     draw_image(ax, image.reshape(side, side, 4), window, zorder=1)
 
@@ -178,11 +187,18 @@ def _draw_query(
 ) -> list[tuple[Artist, str]]:
     """The query, spokes to its neighbours, and the circle that no other point is inside."""
     (x0,), (y0,) = plane.project(plane.through[np.newaxis])
-    x, y = plane.project(hits.points)
-    spokes = [[(x0, y0), end] for end in zip(x, y, strict=True)]
-    ax.add_collection(LineCollection(spokes, colors=INK, linewidths=0.6, zorder=3), autolim=False)
-    (rings,) = ax.plot(x, y, "o", color=INK, markersize=9, markerfacecolor="none", zorder=5)
-    star = mark(ax, x0, y0)
+    entries = [(mark(ax, x0, y0), "query")]
+    nearest = f"{len(hits):,} nearest"
+    if len(hits) > _MOST_SPOKES:  # more would be a blot, and the circle shows them well enough
+        entries.append((Line2D([], [], linestyle=""), nearest))
+    else:
+        x, y = plane.project(hits.points)
+        spokes = [[(x0, y0), end] for end in zip(x, y, strict=True)]
+        ax.add_collection(
+            LineCollection(spokes, colors=INK, linewidths=0.6, zorder=3), autolim=False
+        )
+        (rings,) = ax.plot(x, y, "o", color=INK, markersize=8, mfc="none", mew=0.8, zorder=5)
+        entries.append((rings, nearest))
 
     grid = window.grid(400)
     distances = plane.distance(*grid, p)
@@ -190,8 +206,4 @@ def _draw_query(
         ax.contourf(*grid, distances, [-1, reach], colors="white", alpha=0.45, zorder=1.5)
         ax.contour(*grid, distances, [reach], colors=INK, linewidths=1.2, linestyles="--", zorder=3)
     circle = Line2D([], [], color=INK, linewidth=1.2, linestyle="--")
-    return [
-        (star, "query"),
-        (rings, f"{len(x):,} nearest"),
-        (circle, f"{reach:.5g} {unit}".strip()),
-    ]
+    return [*entries, (circle, f"radius {reach:.4g} {unit}".strip())]

@@ -1,0 +1,105 @@
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+import kdstore
+from tests.cli.helpers import ids, objects, refusal, run
+
+
+def stored(path):
+    with kdstore.open(path) as store:
+        return [id_ for records in store.scan() for id_ in records.ids.tolist()]
+
+
+def test_create_keeps_its_settings_and_never_overwrites(tmp_path):
+    create = ["create", tmp_path / "s.db", "--dims", 2, "--metric", "manhattan", "--scale", "1,2"]
+    run(*create)
+    (info,) = objects("info", tmp_path / "s.db")
+    assert (info["dims"], info["metric"], info["scale"]) == (2, "manhattan", [1, 2])
+    refusal(*create)
+    run(*create, "--exist-ok")
+
+
+def test_a_failed_create_leaves_no_file(tmp_path):
+    refusal("create", tmp_path / "s.db", "--dims", 3, "--metric", "haversine")
+    assert not list(tmp_path.iterdir())
+
+
+def test_insert_prints_the_id_and_keeps_what_was_typed(six):
+    meta = ["--meta", "size=7", "--meta", "zip=7", "--meta", "code=007", "--meta", '{"a": [1]}']
+    assert run("insert", six, "--point", "1,1", "--label", "7", *meta).stdout == "6\n"
+    (record,) = objects("get", six, 6)
+    assert record["label"] == "7"
+    assert record["meta"] == {"size": 7, "zip": "7", "code": "007", "a": [1]}
+
+
+def test_a_known_id_needs_replace(six):
+    refusal("insert", six, "--point", "1,1", "--id", 0)
+    run("insert", six, "--point", "1,1", "--id", 0, "--replace")
+    assert objects("get", six, 0)[0]["point"] == [1, 1]
+
+
+def test_widen_lets_text_ids_in(six):
+    assert "widen" in refusal("insert", six, "--point", "1,1", "--id", "07")
+    run("widen", six, "--ids")
+    run("insert", six, "--point", "1,1", "--id", "07")
+    assert ids("get", six, "07", 0) == ["07", "0"]
+
+
+def test_delete_by_id_is_all_or_nothing(six):
+    refusal("delete", six, 0, 99)
+    assert len(stored(six)) == 6
+    run("delete", six, 0, 99, "--missing-ok")
+    assert stored(six) == [1, 2, 3, 4, 5]
+
+
+def test_a_dry_run_counts_and_deletes_nothing(six):
+    assert "would delete 2 points" in run("delete", six, "--where", "label==b", "--dry-run").stderr
+    assert len(stored(six)) == 6
+    run("delete", six, "--where", "label==b")
+    assert stored(six) == [0, 1, 3, 5]
+
+
+@pytest.mark.parametrize(
+    ("condition", "said"),
+    [
+        ("", "FIELD OP VALUE"),
+        ("size", "FIELD OP VALUE"),
+        ("label!=", "no value"),
+        ("label not in ", "no value"),
+        ("sise>1", "Did you mean 'size'"),
+        ("size!=1,000", "holds numbers"),
+        ("label<>a", "not one value"),
+        ("label!=a and size>1", "Repeat --where"),
+        ("label!=null", "is null"),
+        ("seen<1/2/2025", "ISO 8601"),
+    ],
+)
+def test_a_doubtful_condition_deletes_nothing(six, condition, said):
+    assert said in refusal("delete", six, "--where", condition)
+    assert len(stored(six)) == 6
+
+
+def test_check_fails_on_a_damaged_tree_and_rebuild_repairs_it(six):
+    run("check", six)
+    with closing(sqlite3.connect(six)) as db, db:
+        db.execute("DELETE FROM nodes WHERE id = (SELECT max(id) FROM nodes)")
+    assert run("check", six, code=1).stdout
+    run("rebuild", six)
+    run("check", six)
+
+
+def test_backup_copies_and_never_overwrites(six, tmp_path):
+    run("backup", six, tmp_path / "copy.db")
+    run("delete", six, 0)
+    refusal("backup", six, tmp_path / "copy.db")
+    assert len(stored(tmp_path / "copy.db")) == 6
+
+
+def test_compact_shrinks_the_file(six):
+    with kdstore.open(six) as store:
+        store.delete([store.insert([0, 0], meta={"note": "x" * 500_000})])
+    before = six.stat().st_size
+    run("compact", six)
+    assert six.stat().st_size < before / 2
