@@ -21,7 +21,7 @@ from kdstore.cli.options import (
     store_argument,
     voter_options,
 )
-from kdstore.cli.output import Chunk, chosen, has, write
+from kdstore.cli.output import Chunk, chosen, write
 from kdstore.cli.parsing import parse_search
 from kdstore.cli.plot import Picture
 from kdstore.cli.queries import Queries, Source, coords_option, query_source, rows_at_once
@@ -219,7 +219,7 @@ def evaluate(
 def _default_target(store: Store, queries: Queries) -> str:
     """The label, unless the store or the file has only values."""
     only_values = queries.labels is None and queries.values is not None
-    return "value" if has(store, "value") and (only_values or not has(store, "label")) else "label"
+    return "value" if store.valued and (only_values or not store.labelled) else "label"
 
 
 @click.command()

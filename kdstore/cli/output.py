@@ -45,8 +45,8 @@ class Layout:
         self, store: Store, form: str, with_coords: bool | None = None, meta: bool = True
     ) -> None:
         self.nested = form in ("json", "jsonl")
-        self.label = self.nested or has(store, "label")
-        self.value = self.nested or has(store, "value")
+        self.label = self.nested or store.labelled > 0
+        self.value = self.nested or store.valued > 0
         if with_coords is None:
             with_coords = self.nested or (form == "table" and store.dims <= _MOST_AXES_IN_A_TABLE)
         self.coords, self.meta = with_coords, meta
@@ -75,11 +75,6 @@ class Layout:
             else:
                 chunk |= {name: [m.get(key) for m in metas] for name, key in self.keys.items()}
         return chunk
-
-
-def has(store: Store, field: str) -> bool:
-    """Whether any point has a label, or a value."""
-    return store.size([(field, "!=", None)]) > 0
 
 
 def axis_names(store: Store) -> Sequence[str]:

@@ -96,8 +96,7 @@ def plot_store(
 
 
 def _coloring(store: Store, color: str | None) -> str | None:
-    info = store.info()
-    has = [by for by, count in [("label", info["labelled"]), ("value", info["valued"])] if count]
+    has = [by for by, count in [("label", store.labelled), ("value", store.valued)] if count]
     if color is not None and color not in has:
         raise InputError(
             f"can't colour by {color!r}: the store's points have "

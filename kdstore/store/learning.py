@@ -249,7 +249,7 @@ class Learning(Queries, Writes):
         """How many matching points have a label, or a value."""
         if where is not None:
             return self.size(self._having(target, where))
-        return self._read(lambda: self._state.labelled if target == "label" else self._state.valued)
+        return self.labelled if target == "label" else self.valued
 
     def _having(self, target: str, where: Where) -> Where:
         """`where`, narrowed to the points that have the target. A needless filter costs a tree."""

@@ -53,7 +53,7 @@ class Records:
         """A row a point: id, label, value, the axes, then meta. A name that is taken gains a _."""
         ids, points, labels, values = self._columns
         columns = {"id": ids, "label": labels, "value": values}
-        axes = self._axes or [f"x{axis}" for axis in range(points.shape[1])]
+        axes = self._axes or [f"x{axis + 1}" for axis in range(points.shape[1])]
         extra = require("pandas", "pandas").DataFrame(meta.decode(self._texts))
         for name, column in (*zip(axes, points.T, strict=True), *extra.items()):
             while name in columns:
