@@ -10,9 +10,23 @@ import numpy as np
 
 from kdstore.kernels.distance import report
 from kdstore.kernels.engine import Array, helper
-from kdstore.kernels.lanes import LANES, below, count_bits, load, shift_in, splat, store
+from kdstore.kernels.lanes import (
+    LANES,
+    assume,
+    at_most,
+    below,
+    count_bits,
+    if_above,
+    larger,
+    load,
+    lowest_bit,
+    shifted,
+    smaller,
+    splat,
+    store,
+)
 from kdstore.kernels.layout import MAX_DEPTH
-from kdstore.kernels.order import select, sort
+from kdstore.kernels.order import Tray, new_tray, select, sort
 
 FEW = 4 * LANES
 GROUP = 64  # points scored together: one bit each in a mask
@@ -40,10 +54,11 @@ class Pool(NamedTuple):
     """One thread's working memory."""
 
     sums: Array
-    places: Array
+    places: Array  # as float64, so that they move in lanes with their sums
     group: Array  # the sums of the points being scored
     slots: Array  # the stack of far children
     bounds: Array  # and the sum to each one's plane
+    tray: Tray
 
 
 def aligned(size: int, dtype: Any) -> Array:
@@ -55,8 +70,8 @@ def aligned(size: int, dtype: Any) -> Array:
 
 def new_pool(k: int) -> Pool:
     size, depth = max(FEW + LANES, k + k // 2 + 1), 2 * MAX_DEPTH
-    sums, places, group = aligned(size, "f8"), aligned(size, "i8"), aligned(GROUP + LANES, "f8")
-    return Pool(sums, places, group, np.empty(depth, np.int64), np.empty(depth))
+    sums, places, group = aligned(size, "f8"), aligned(size, "f8"), aligned(GROUP + LANES, "f8")
+    return Pool(sums, places, group, np.empty(depth, np.int64), np.empty(depth), new_tray())
 
 
 @helper
@@ -73,6 +88,16 @@ def takes_part(points: Any, place: int, need: int) -> bool:
 
 
 @helper
+def merge(
+    sums: Any, places: Any, carry: float, carry_place: float, total: float, place: int
+) -> tuple[Any, Any]:
+    """Sorted lanes with a point put in after its equals. `carry` is the entry before the lanes."""
+    before = shifted(sums, carry)
+    newcomer = if_above(before, total, shifted(places, carry_place), splat(float(place)))
+    return smaller(sums, larger(before, splat(total))), if_above(sums, total, newcomer, places)
+
+
+@helper
 def keep(
     pool: Pool, ids: Array, k: int, size: int, limit: float, total: float, place: int
 ) -> tuple[int, float]:
@@ -80,18 +105,20 @@ def keep(
     if k == 0:
         return size + 1, limit
     if k <= FEW:
-        rank = 0
-        for at in range(0, k, LANES):
-            rank += count_bits(below(load(pool.sums, at), total))
-        while rank < k and pool.sums[rank] == total and ids[pool.places[rank]] < ids[place]:
-            rank += 1
-        at = (k - 1) & -LANES
-        while at > rank:  # each later set of lanes takes over the last entry of the one before
-            shift_in(pool.sums, at, 0, pool.sums[at - 1])
-            shift_in(pool.places, at, 0, pool.places[at - 1])
-            at -= LANES
-        shift_in(pool.sums, at, rank - at, total)
-        shift_in(pool.places, at, rank - at, place)
+        ties = 0
+        for at in range((k - 1) & -LANES, -1, -LANES):
+            sums, places = load(pool.sums, at), load(pool.places, at)
+            ties |= (at_most(sums, total) ^ below(sums, total)) << at
+            carry = pool.sums[at - 1] if at else -np.inf
+            sums, places = merge(sums, places, carry, pool.places[max(at - 1, 0)], total, place)
+            store(pool.sums, at, sums)
+            store(pool.places, at, places)
+        if ties:
+            rank = lowest_bit(ties) + count_bits(ties)
+            while rank > lowest_bit(ties) and ids[int(pool.places[rank - 1])] > ids[place]:
+                pool.places[rank] = pool.places[rank - 1]
+                rank -= 1
+            pool.places[rank] = place
         return size + 1, min(limit, pool.sums[k - 1])
     pool.sums[size], pool.places[size] = total, place
     size += 1
@@ -102,16 +129,50 @@ def keep(
 
 
 @helper
+def keep_untied(pool: Pool, hits: int, base: int) -> int:
+    """Take the points of a mask over `pool.group` into the first lanes, up to the first tie.
+
+    The lanes stay in registers, which makes this several times quicker than `keep`.
+    Returns what is left of the mask.
+    """
+    sums, places = load(pool.sums, 0), load(pool.places, 0)
+    while hits:
+        lane = lowest_bit(hits)
+        total = pool.group[lane]
+        if at_most(sums, total) != below(sums, total):
+            break
+        sums, places = merge(sums, places, -np.inf, 0.0, total, base + lane)
+        hits &= hits - 1
+    store(pool.sums, 0, sums)
+    store(pool.places, 0, places)
+    return hits
+
+
+@helper
+def pile_up(pool: Pool, hits: int, base: int, size: int) -> int:
+    """Put all the points of a mask over `pool.group` on the pile, and return its new size."""
+    while hits:
+        lane = lowest_bit(hits)
+        assume(size >= 0)
+        pool.sums[size], pool.places[size] = pool.group[lane], base + lane
+        hits &= hits - 1
+        size += 1
+    return size
+
+
+@helper
 def finish(pool: Pool, points: Any, goal: Goal, size: int, query: int, out: Answers) -> None:
     """Write out one query's answer. `points` has `ids`, `labels` and `values` by place."""
     if goal.k > FEW:
         if size > goal.k:
             select(pool.sums, pool.places, points.ids, 0, size, goal.k - 1)
-        sort(pool.sums, pool.places, points.ids, 0, min(size, goal.k), pool.slots)
+        sort(pool.sums, pool.places, points.ids, 0, min(size, goal.k), pool.tray)
     out.counts[query] = min(size, goal.k) if goal.k else size
     at = out.offsets[query] if len(out.offsets) else query * goal.k
+    assume(at >= 0)
     for i in range(min(size, goal.k)):
-        place = pool.places[i]
+        place = int(pool.places[i])
+        assume(place >= 0)
         out.distances[at + i] = report(pool.sums[i], goal.form)
         out.ids[at + i] = points.ids[place]
         if len(out.labels):

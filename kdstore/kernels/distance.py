@@ -18,6 +18,7 @@ from kdstore.kernels.layout import HIGH, LOW, Arena, coordinate
 SQUARES, ABSOLUTES, MAXIMUM = 0, 1, 2  # how differences fold into a sum
 AS_IS, ROOT, ARC, HALF = 0, 1, 2, 3  # how a sum is reported
 EARTH_RADIUS = 6371.0088
+ARCSINE = tuple(math.comb(2 * n, n) / 4**n / (2 * n + 1) for n in range(7, 0, -1))
 FARTHEST = float(
     np.finfo(np.float64).max
 )  # above every sum, and below the infinity of a spare lane
@@ -123,12 +124,22 @@ def minkowski(
 
 
 @helper
+def arcsine(x: float) -> float:
+    if x > 1 / 16:
+        return math.asin(x)
+    rest = 0.0  # within 800 km the series is as exact, and several times quicker
+    for term in ARCSINE:
+        rest = (rest + term) * (x * x)
+    return x + x * rest
+
+
+@helper
 def report(total: float, form: int) -> float:
     """The distance that a sum stands for."""
     if form == ROOT:
         return math.sqrt(total)
     if form == ARC:
-        return 2 * EARTH_RADIUS * math.asin(min(math.sqrt(total) / 2, 1.0))
+        return 2 * EARTH_RADIUS * arcsine(min(math.sqrt(total) / 2, 1.0))
     return min(total / 2, 2.0) if form == HALF else total
 
 

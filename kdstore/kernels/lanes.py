@@ -42,6 +42,16 @@ def smaller(a: Any, b: Any) -> Any:
     return np.minimum(a, b)
 
 
+def if_above(lanes: Any, value: float, yes: Any, no: Any) -> Any:
+    """Lane by lane, `yes` where `lanes` is above `value`, and else `no`."""
+    return np.where(lanes > value, yes, no)
+
+
+def shifted(lanes: Any, carry: float) -> Any:
+    """Each lane moved up by one, with `carry` in the first."""
+    return np.append(carry, lanes[:-1])
+
+
 def least(lanes: Any) -> float:
     return lanes.min()
 
@@ -60,19 +70,17 @@ def below(lanes: Any, value: float) -> int:
     return int(_BITS @ (lanes < value))
 
 
-def shift_in(array: Array, at: int, lane: int, value: Any) -> None:
-    """Put `value` in a lane of those at `array[at]`. Later lanes move up, and the last is lost."""
-    if lane < LANES:
-        array[at + lane + 1 : at + LANES] = array[at + lane : at + LANES - 1]
-        array[at + lane] = value
-
-
 def count_bits(mask: int) -> int:
     return mask.bit_count()
 
 
 def lowest_bit(mask: int) -> int:
     return (mask & -mask).bit_length() - 1
+
+
+def assume(fact: bool) -> None:
+    """Let the compiler rely on a fact, such as that an index is not negative."""
+    assert fact
 
 
 def prefetch(array: Array, at: int) -> None:

@@ -1,8 +1,37 @@
 """Selection and sorting by (key, id). `items` moves with `keys`, and indexes `ids`."""
 
-from kdstore.kernels.engine import Array, helper, kernel
+from typing import Any, NamedTuple
 
-SHORT = 10  # below this, insertion beats partitioning
+import numpy as np
+
+from kdstore.kernels.engine import Array, helper, kernel
+from kdstore.kernels.lanes import LANES, assume, if_above, load, splat, store
+
+SHORT = 6 * LANES  # up to this many, counting ranks beats partitioning
+
+
+class Tray(NamedTuple):
+    """Working memory for a sort."""
+
+    stack: Array
+    keys: Array
+    items: Array
+    ranks: Array
+    taken: Array
+
+
+def new_tray() -> Tray:
+    keys, items, ranks = np.zeros((3, SHORT))
+    return Tray(np.empty(128, np.int64), keys, items, ranks, np.zeros(SHORT, np.int64))
+
+
+@helper
+def ranks_of(lanes: Any, keys: Array, size: int) -> Any:
+    """For each lane, how many of the first `size` keys are below it."""
+    ranks = splat(0.0)
+    for i in range(size):
+        ranks = if_above(lanes, keys[i], ranks + 1.0, ranks)
+    return ranks
 
 
 @helper
@@ -14,7 +43,7 @@ def swap(keys: Array, items: Array, a: int, b: int) -> None:
 @helper
 def precedes(key: float, item: int, other_key: float, other_item: int, ids: Array) -> bool:
     if key == other_key:
-        return ids[item] < ids[other_item]
+        return ids[int(item)] < ids[int(other_item)]
     return key < other_key
 
 
@@ -32,7 +61,9 @@ def partition(keys: Array, items: Array, ids: Array, low: int, high: int) -> int
         swap(keys, items, a, last)
     pivot, pivot_item = keys[last], items[last]
     edge = low
+    assume(low >= 0)
     for i in range(low, last):  # always swapping is faster than a branch that can't be predicted
+        assume(edge >= 0)
         key, item = keys[i], items[i]
         swap(keys, items, i, edge)
         edge += int(precedes(key, item, pivot, pivot_item, ids))
@@ -54,9 +85,28 @@ def select(keys: Array, items: Array, ids: Array, low: int, high: int, nth: int)
 
 
 @helper
-def sort(keys: Array, items: Array, ids: Array, low: int, high: int, stack: Array) -> None:
-    """Quicksort. `stack` needs room for 128 numbers."""
-    top = 0
+def sort_short(keys: Array, items: Array, ids: Array, low: int, size: int, tray: Tray) -> None:
+    """Move each entry straight to its rank, which takes no branch, and then order the ties."""
+    assume(low >= 0)
+    for i in range(size):
+        tray.keys[i], tray.items[i], tray.taken[i] = keys[low + i], items[low + i], 0
+    for at in range(0, size, LANES):
+        store(tray.ranks, at, ranks_of(load(tray.keys, at), tray.keys, size))
+    for i in range(size):
+        rank = int(tray.ranks[i])
+        assume(rank >= 0)
+        at = low + rank + tray.taken[rank]
+        tray.taken[rank] += 1
+        keys[at] = tray.keys[i]
+        while at > low + rank and ids[int(items[at - 1])] > ids[int(tray.items[i])]:
+            items[at] = items[at - 1]
+            at -= 1
+        items[at] = tray.items[i]
+
+
+@helper
+def sort(keys: Array, items: Array, ids: Array, low: int, high: int, tray: Tray) -> None:
+    stack, top = tray.stack, 0
     while True:
         while high - low > SHORT:
             edge = partition(keys, items, ids, low, high)
@@ -65,12 +115,7 @@ def sort(keys: Array, items: Array, ids: Array, low: int, high: int, stack: Arra
             else:
                 stack[top], stack[top + 1], low = low, edge, edge + 1
             top += 2
-        for i in range(low + 1, high):
-            key, item, j = keys[i], items[i], i
-            while j > low and precedes(key, item, keys[j - 1], items[j - 1], ids):
-                keys[j], items[j] = keys[j - 1], items[j - 1]
-                j -= 1
-            keys[j], items[j] = key, item
+        sort_short(keys, items, ids, low, high - low, tray)
         if top == 0:
             return
         top -= 2
@@ -78,7 +123,7 @@ def sort(keys: Array, items: Array, ids: Array, low: int, high: int, stack: Arra
 
 
 @kernel
-def sort_runs(keys: Array, items: Array, ids: Array, offsets: Array, stack: Array) -> None:
+def sort_runs(keys: Array, items: Array, ids: Array, offsets: Array, tray: Tray) -> None:
     """Sort each run `offsets[i]:offsets[i + 1]`."""
     for i in range(len(offsets) - 1):
-        sort(keys, items, ids, offsets[i], offsets[i + 1], stack)
+        sort(keys, items, ids, offsets[i], offsets[i + 1], tray)

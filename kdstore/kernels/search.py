@@ -6,12 +6,15 @@ import numpy as np
 
 from kdstore.kernels.collect import (
     ANY,
+    FEW,
     GROUP,
     Answers,
     Goal,
     Pool,
     finish,
     keep,
+    keep_untied,
+    pile_up,
     start,
     takes_part,
 )
@@ -27,9 +30,11 @@ from kdstore.kernels.distance import (
 from kdstore.kernels.engine import Array, helper, kernel
 from kdstore.kernels.lanes import (
     LANES,
+    assume,
     at_most,
     count_bits,
     first,
+    if_above,
     least,
     load,
     lowest_bit,
@@ -39,6 +44,7 @@ from kdstore.kernels.lanes import (
     store,
 )
 from kdstore.kernels.layout import POINT, STUB, Arena, cell, first_place, record
+from kdstore.kernels.order import ranks_of
 
 DESCEND, VISIT, IMPROVE, BACKTRACK, PRUNE = range(5)
 EVENT = record(kind="i8", slot="i8", lane="i8", total="f8")
@@ -89,11 +95,8 @@ def kth_lane(lanes: Any, k: int, pool: Pool) -> float:
     if k == 1:
         return least(lanes)
     store(pool.group, GROUP, lanes)
-    kth = np.inf
-    for lane in range(LANES):
-        value = pool.group[GROUP + lane]
-        kth = smaller(kth, value if count_bits(at_most(lanes, value)) >= k else np.inf)
-    return kth
+    ranks = ranks_of(lanes, pool.group[GROUP:], LANES)
+    return -least(if_above(ranks, k - 0.5, splat(np.inf), lanes * -1.0))
 
 
 @helper
@@ -125,9 +128,16 @@ def score(
                 for at in range(0, GROUP, LANES):
                     closer |= at_most(load(pool.group, at), limit) << at
                 hits &= closer
+            if plain and hits and 0 < k <= LANES and trace is None:
+                size += count_bits(hits)
+                hits = keep_untied(pool, hits, first_place(arena, slot) + base)
+                size -= count_bits(hits)
+                limit = smaller(limit, pool.sums[k - 1])
         if plain and k == 0:
             size += count_bits(hits)
             continue
+        if plain and k > FEW and size + count_bits(hits) < k:
+            size, hits = pile_up(pool, hits, first_place(arena, slot) + base, size), 0
         while hits:
             lane = base + lowest_bit(hits)
             hits &= hits - 1
@@ -150,7 +160,15 @@ def loses_ties(arena: Arena, slot: int, pool: Pool, k: int, size: int, bound: fl
     """Whether a subtree that at best ties with the k-th point has only larger ids."""
     if k == 0 or size < k or pool.sums[k - 1] != bound:
         return False
-    return arena.ledger[slot].min_id > arena.ids[pool.places[k - 1]]
+    return arena.ledger[slot].min_id > arena.ids[int(pool.places[k - 1])]
+
+
+@helper
+def far_side(arena: Arena, pool: Pool, top: int) -> tuple[int, int]:
+    """A node on the stack, and the child that was not taken."""
+    entry = pool.slots[top]
+    assume(entry >= 0)
+    return entry >> 1, arena.nodes[entry >> 1].child + (entry & 1)
 
 
 @helper
@@ -169,14 +187,22 @@ def walk(
     complete = True
     start(pool, goal.k)
     while True:
+        assume(slot >= 0)
         node = arena.nodes[slot]
         while node.axis >= 0:
             note(trace, DESCEND, slot, 0, 0.0)
-            side = int(query[node.axis] > node.pivot)
-            pool.slots[top] = node.child + 1 - side
-            pool.bounds[top] = accumulate(0.0, query[node.axis] - node.split, node.axis, gauge)
+            assume(top >= 0)
+            axis, child, x = node.axis, node.child, query[node.axis]
+            bound = accumulate(0.0, x - node.split, axis, gauge)
+            # Sorted queries take the same turns, so a branch is predicted where a select would
+            # wait. The prefetch keeps the compiler from making it a select.
+            if x > node.pivot:
+                prefetch(arena.nodes, child)
+                pool.slots[top], slot = 2 * slot, child + 1
+            else:
+                pool.slots[top], slot = 2 * slot + 1, child
+            pool.bounds[top] = bound
             top += 1
-            slot = node.child + side
             node = arena.nodes[slot]
         if node.axis == STUB:
             arena.wanted[slot] = True
@@ -208,12 +234,11 @@ def walk(
                 note(trace, PRUNE, far, 0, bound)
             top -= 1
             while top >= 0 and pool.bounds[top] > reach:
-                note(trace, PRUNE, pool.slots[top], 0, pool.bounds[top])
+                note(trace, PRUNE, far_side(arena, pool, top)[1], 0, pool.bounds[top])
                 top -= 1
             if top < 0:
                 return (size if complete else -1), scored
-            far = pool.slots[top]
-            slot = arena.ledger[far].parent
+            slot, far = far_side(arena, pool, top)
             note(trace, BACKTRACK, slot, 0, pool.bounds[top])
 
 
@@ -229,11 +254,19 @@ def search(
     pool: Pool,
     out: Answers,
     trace: Trace | None,
+    axes: tuple[int, ...] | None,
 ) -> int:
     """Answer `queries[rows]` from one subtree. Returns how many points were scored.
 
-    `limits` holds the largest sum wanted: one for all queries, or one for each.
+    `limits` holds the largest sum wanted: one for all queries, or one for each. `axes` tells the
+    compiler, by its length, how many there are.
     """
+    if axes is not None:
+        assume(queries.shape[1] == len(axes))
+        assume(arena.boxes.shape[2] == len(axes))
+    assume(arena.boxes.shape[1] == 3)
+    assume(goal.k >= 0)
+    assume(arena.width > 0)
     scored = 0
     for i in range(len(rows)):
         if i + AHEAD < len(rows):  # the rows come in tree order, so they are scattered in memory
@@ -241,7 +274,11 @@ def search(
             prefetch(queries, later * queries.shape[1])
             prefetch(out.distances, later * goal.k)
             prefetch(out.ids, later * goal.k)
+            prefetch(out.distances, later * goal.k + goal.k - 1)
+            prefetch(out.ids, later * goal.k + goal.k - 1)
+            prefetch(out.counts, later)
         row = rows[i]
+        assume(row >= 0)
         limit = limits[row if len(limits) > 1 else 0]
         size, work = walk(arena, root, queries[row], gauge, goal, pool, limit, trace)
         scored += work

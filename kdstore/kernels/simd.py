@@ -109,6 +109,17 @@ def smaller(builder: Any, a: Any, b: Any) -> Any:
     return builder.select(builder.fcmp_ordered("<", a, b), a, b)
 
 
+@instruction(lanes.if_above, Lanes, LanesType, Float, LanesType, LanesType)
+def if_above(builder: Any, a: Any, b: Any, yes: Any, no: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(">", a, splat(builder, b)), yes, no)
+
+
+@instruction(lanes.shifted, Lanes, LanesType, Float)
+def shifted(builder: Any, value: Any, carry: Any) -> Any:
+    moved = shuffle(builder, value, [0, *range(LANES - 1)])
+    return builder.insert_element(moved, carry, I32(0))
+
+
 def across(combine: Any) -> Any:
     def emit(builder: Any, value: Any) -> Any:
         for half in (8, 4, 2, 1):
@@ -156,20 +167,12 @@ def absolute(builder: Any, value: Any) -> Any:
     return call(builder, f"llvm.fabs.v{LANES}f64", VECTOR, value)
 
 
-@instruction(lanes.shift_in, types.none, types.Array, Int, Int, types.Number)
-def shift_in(builder: Any, array: Any, at: Any, lane: Any, value: Any) -> None:
-    where = address(builder, array, at)
-    old = builder.load(where, align=1)
-    moved = shuffle(builder, old, [0, *range(LANES - 1)])
-    lane = splat(builder, lane)
-    new = builder.select(builder.icmp_signed(">", LANE_NUMBERS, lane), moved, old)
-    new = builder.select(builder.icmp_signed("==", LANE_NUMBERS, lane), splat(builder, value), new)
-    builder.store(new, where, align=1)
-
-
 @instruction(lanes.lowest_bit, types.int64, Int)
 def lowest_bit(builder: Any, mask: Any) -> Any:
     return builder.cttz(mask, cgutils.true_bit)
+
+
+instruction(lanes.assume, types.none, types.Boolean)(ir.IRBuilder.assume)
 
 
 @instruction(lanes.prefetch, types.none, types.Array, Int)

@@ -38,7 +38,9 @@ def _column(
         return (own[name], None) if name in own else ("meta", name)
     known = [*own, *fields]
     if name in (settings["axes"] or ()):
-        raise InputError(f"{brief(name)} is an axis, which where can't test. Use in_box, or the verb box")
+        raise InputError(
+            f"{brief(name)} is an axis, which where can't test. Use in_box, or the verb box"
+        )
     close = difflib.get_close_matches(str(name), known, 1)
     hint = (
         f"Did you mean {brief(close[0])}?"

@@ -100,8 +100,8 @@ def _merge(job: Job, parts: list[tuple[Array, Found]]) -> Found:
                 target[places] = source
     mixed = sources > 1
     places = runs(offsets[:-1][mixed], counts[mixed])
-    sums, ranked, stack = merged.distances[places], places.copy(), np.empty(128, np.int64)
-    order.sort_runs(100 * len(places), sums, ranked, merged.keys, offsets_of(counts[mixed]), stack)
+    sums, ranked, tray = merged.distances[places], places.copy(), order.new_tray()
+    order.sort_runs(100 * len(places), sums, ranked, merged.keys, offsets_of(counts[mixed]), tray)
     for column in merged[1:]:
         if len(column):
             column[places] = column[ranked]

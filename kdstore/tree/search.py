@@ -32,7 +32,8 @@ def solve(job: Job, method: Method) -> Found:
         method(job, Goal(0, job.need, job.form), out)
         offsets = offsets_of(np.minimum(out.counts, k) if k else out.counts)
         if k and offsets[-1]:
-            k, out = min(k, int(out.counts.max())), job.answers(offsets[-1], offsets)
+            # With room to spare, the pool only piles up points, and never has to choose.
+            k, out = min(k, max(int(out.counts.max()), FEW) + 1), job.answers(offsets[-1], offsets)
             method(job, Goal(k, job.need, job.form), out)
         return Found(offsets, *out[2:])
     out = job.answers(count * k)
@@ -47,6 +48,11 @@ def steps_a_query(cache: Cache, weight: int, k: int) -> float:
     dims = cache.shape.dims
     leaves = min(weight, 2 ** min(dims, 40) + k // 8)
     return leaves * dims * cache.width * 0.6 + 40 * k + 200
+
+
+def _axes(cache: Cache, gauge: Gauge | None) -> tuple[int, ...] | None:
+    """Plain searches in 2-D and 3-D get a kernel of their own, which is a tenth quicker."""
+    return {2: (0, 1), 3: (0, 1, 2)}.get(cache.shape.dims) if gauge is None else None
 
 
 def _parts(rows: Array, workers: int) -> list[Array]:
@@ -85,10 +91,11 @@ def walk(
     """
     rows, weight = np.arange(len(job.queries)), cache.weight(root)
     steps = steps_a_query(cache, weight, goal.k)
+    axes = None if trace else _axes(cache, job.gauge)
 
     def answer(part: Array) -> int:
         args = job.queries, part, job.limits, job.gauge, goal, new_pool(goal.k), out, trace
-        return search.search(steps * len(rows), cache.arena, root, *args)
+        return search.search(steps * len(rows), cache.arena, root, *args, axes)
 
     while True:
         workers = job.threads(steps * len(rows))
@@ -113,7 +120,7 @@ class Shortcut:
     """One query for a few neighbours, with as little Python around the kernel as can be."""
 
     def __init__(self, cache: Cache) -> None:
-        self.cache = cache
+        self.cache, self.axes = cache, _axes(cache, None)
         self.pool, self.counts = new_pool(FEW), np.empty(1, np.int64)
         self.kernels: dict[bool, Any] = {}  # by whether there is a gauge
 
@@ -125,7 +132,8 @@ class Shortcut:
         codes = np.empty(k, np.int32) if labels else NO_LABELS
         numbers = np.empty(k) if values else NO_VALUES
         out = Answers(NO_OFFSETS, self.counts, np.empty(k), np.empty(k, np.int64), codes, numbers)
-        args = self.cache.arena, ROOT, query, FIRST_ROW, NO_LIMIT, gauge, goal, self.pool, out, None
+        arena, axes = self.cache.arena, self.axes if gauge is None else None
+        args = arena, ROOT, query, FIRST_ROW, NO_LIMIT, gauge, goal, self.pool, out, None, axes
         kernel = self.kernels.get(gauge is None)
         if kernel is None:
             kernel = self.kernels[gauge is None] = search.search.bind(*args)

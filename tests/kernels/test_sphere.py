@@ -1,5 +1,6 @@
 import numpy as np
 
+from kdstore.kernels.distance import arcsine
 from kdstore.kernels.sphere import sine_cosine
 
 
@@ -20,3 +21,10 @@ def test_whole_turns_change_nothing():
         assert {sine_cosine(angle + 360 * turns) for turns in (-2, 0, 1, 10**6)} == {
             sine_cosine(angle)
         }
+
+
+def test_the_arcsine_is_exact_and_keeps_rising_where_its_series_ends():
+    xs = np.random.default_rng(0).uniform(0, 0.07, 2000)
+    np.testing.assert_allclose([arcsine(x) for x in xs], np.arcsin(xs), rtol=3e-16)
+    seam = [arcsine(1 / 16 + step * 2.0**-57) for step in range(-50, 50)]
+    assert seam == sorted(seam)
