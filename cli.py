@@ -1,6 +1,6 @@
 """Launch the kdstore command line from a checkout."""
 
-from kdstore.cli import main
+from kdstore.cli import run
 
 if __name__ == "__main__":
-    main()
+    run()

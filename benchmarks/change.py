@@ -18,6 +18,7 @@ from benchmarks.in_memory import nearest
 from benchmarks.on_disk import RStarTree, Rtree, SqliteVec
 
 MILLION = 1_000_000
+ROUNDS = 18  # enough for the mean to take in its share of checkpoints
 
 
 def _million(run: Run) -> Any:
@@ -101,7 +102,7 @@ def writes(run: Run) -> None:
 def _rounds(run: Run, name: str, store: kdstore.Store, points: Any) -> None:
     rtree, n, size = on_disk.opened(run, Rtree, points), len(points), run.size(1000)
     live, slots = points.copy(), run.rng.permutation(n)
-    points = np.vstack([points, run.rng.random((7 * size, 3))])
+    points = np.vstack([points, run.rng.random((ROUNDS * size, 3))])
 
     def ours(added: Any, gone: Any, queries: Any) -> Any:
         store.insert(points[added], ids=added + 1)  # id n was spent on warming up
@@ -124,15 +125,15 @@ def _rounds(run: Run, name: str, store: kdstore.Store, points: Any) -> None:
         "pykdtree, rebuilt": partial(rebuilt, pykdtree.kdtree.KDTree),
     }
     times: dict[str, list[float]] = {}
-    for turn in np.arange(7 * size).reshape(7, size):
+    for turn in np.arange(ROUNDS * size).reshape(ROUNDS, size):
         work, answers = (n + turn, slots[turn], run.rng.random((size, 3))), []
         for side, play in ({"kdstore": ours} | peers).items():
             seconds, answer = timed(play, *work)
             times.setdefault(side, []).append(seconds)
             answers.append(answer)
             assert_close(answers[0], answer, side)
-    medians = {side: float(np.median(seconds)) for side, seconds in times.items()}
-    run.faster(name, medians.pop("kdstore"), medians, 2)
+    means = {side: float(np.mean(seconds[1:])) for side, seconds in times.items()}
+    run.faster(name, means.pop("kdstore"), means, 2)
 
 
 def churn(run: Run) -> None:

@@ -1,6 +1,6 @@
 """Run the command line as `python -m kdstore`."""
 
-from kdstore.cli import main
+from kdstore.cli import run
 
 if __name__ == "__main__":
-    main(prog_name="kdstore")
+    run()

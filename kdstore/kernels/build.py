@@ -22,7 +22,7 @@ from kdstore.kernels.layout import (
     set_split,
     take,
 )
-from kdstore.kernels.order import select
+from kdstore.kernels.order import Tray, select, sort
 
 SPLITS = ("range", "variance", "cycle")
 RANGE, VARIANCE, CYCLE = range(3)
@@ -37,6 +37,7 @@ class Bench(NamedTuple):
     order: Array
     stack: Array
     moments: Array  # two numbers an axis
+    tray: Tray
 
 
 @helper
@@ -123,6 +124,9 @@ def build(arena: Arena, root: int, batch: Batch, size: int, bench: Bench, levels
             give_block(arena, slot)
             arena.nodes[slot].count = high - low
             arena.dirty[slot] = True
+            for i in range(low, high):  # in the order of their ids, ties are quick to settle
+                bench.keys[i] = batch.ids[bench.order[i]]
+            sort(bench.keys, bench.order, batch.ids, low, high, bench.tray)
             for lane in range(high - low):
                 put(arena, slot, lane, batch, bench.order[low + lane])
         while True:  # a finished right child finishes its parent

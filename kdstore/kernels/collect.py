@@ -12,21 +12,23 @@ from kdstore.kernels.distance import report
 from kdstore.kernels.engine import Array, helper
 from kdstore.kernels.lanes import (
     LANES,
+    above,
     assume,
+    at_least,
     at_most,
-    below,
     count_bits,
-    if_above,
     larger,
+    least,
     load,
     lowest_bit,
+    pick,
     shifted,
     smaller,
     splat,
     store,
 )
 from kdstore.kernels.layout import MAX_DEPTH
-from kdstore.kernels.order import Tray, new_tray, select, sort
+from kdstore.kernels.order import Tray, new_tray, ranks_of, select, sort
 
 FEW = 4 * LANES
 GROUP = 64  # points scored together: one bit each in a mask
@@ -54,7 +56,8 @@ class Pool(NamedTuple):
     """One thread's working memory."""
 
     sums: Array
-    places: Array  # as float64, so that they move in lanes with their sums
+    places: Array
+    ids: Array  # kept only for up to FEW
     group: Array  # the sums of the points being scored
     slots: Array  # the stack of far children
     bounds: Array  # and the sum to each one's plane
@@ -70,8 +73,9 @@ def aligned(size: int, dtype: Any) -> Array:
 
 def new_pool(k: int) -> Pool:
     size, depth = max(FEW + LANES, k + k // 2 + 1), 2 * MAX_DEPTH
-    sums, places, group = aligned(size, "f8"), aligned(size, "f8"), aligned(GROUP + LANES, "f8")
-    return Pool(sums, places, group, np.empty(depth, np.int64), np.empty(depth), new_tray())
+    best = aligned(size, "f8"), aligned(size, "i8"), aligned(FEW, "i8")
+    stack = np.empty(depth, np.int64), np.empty(depth)
+    return Pool(*best, aligned(GROUP + LANES, "f8"), *stack, new_tray())
 
 
 @helper
@@ -88,13 +92,15 @@ def takes_part(points: Any, place: int, need: int) -> bool:
 
 
 @helper
-def merge(
-    sums: Any, places: Any, carry: float, carry_place: float, total: float, place: int
-) -> tuple[Any, Any]:
-    """Sorted lanes with a point put in after its equals. `carry` is the entry before the lanes."""
-    before = shifted(sums, carry)
-    newcomer = if_above(before, total, shifted(places, carry_place), splat(float(place)))
-    return smaller(sums, larger(before, splat(total))), if_above(sums, total, newcomer, places)
+def after(sums: Any, ids: Any, total: float, key: int) -> int:
+    """A mask of the lanes that rank after the point with this sum and id."""
+    return above(sums, total) | (at_least(sums, total) & above(ids, key))
+
+
+@helper
+def merge(lanes: Any, later: int, value: Any, carry: Any, carried: int) -> Any:
+    """Put `value` before the `later` lanes, which move up. If `carried`, so does `carry`."""
+    return pick(later << 1 | carried, shifted(lanes, carry), pick(later, splat(value), lanes))
 
 
 @helper
@@ -105,20 +111,19 @@ def keep(
     if k == 0:
         return size + 1, limit
     if k <= FEW:
-        ties = 0
-        for at in range((k - 1) & -LANES, -1, -LANES):
-            sums, places = load(pool.sums, at), load(pool.places, at)
-            ties |= (at_most(sums, total) ^ below(sums, total)) << at
-            carry = pool.sums[at - 1] if at else -np.inf
-            sums, places = merge(sums, places, carry, pool.places[max(at - 1, 0)], total, place)
-            store(pool.sums, at, sums)
-            store(pool.places, at, places)
-        if ties:
-            rank = lowest_bit(ties) + count_bits(ties)
-            while rank > lowest_bit(ties) and ids[int(pool.places[rank - 1])] > ids[place]:
-                pool.places[rank] = pool.places[rank - 1]
-                rank -= 1
-            pool.places[rank] = place
+        key, later = ids[place], 0
+        carry = total, key, place
+        for at in range(0, k, LANES):  # each set of lanes takes the entry that the last pushed out
+            sums, keys, places = load(pool.sums, at), load(pool.ids, at), load(pool.places, at)
+            end, carried = at + LANES - 1, later >> LANES - 1
+            last, later = (
+                (pool.sums[end], pool.ids[end], pool.places[end]),
+                after(sums, keys, total, key),
+            )
+            store(pool.sums, at, merge(sums, later, total, carry[0], carried))
+            store(pool.ids, at, merge(keys, later, key, carry[1], carried))
+            store(pool.places, at, merge(places, later, place, carry[2], carried))
+            carry = last
         return size + 1, min(limit, pool.sums[k - 1])
     pool.sums[size], pool.places[size] = total, place
     size += 1
@@ -129,23 +134,50 @@ def keep(
 
 
 @helper
-def keep_untied(pool: Pool, hits: int, base: int) -> int:
-    """Take the points of a mask over `pool.group` into the first lanes, up to the first tie.
+def kth_lane(lanes: Any, k: int, pool: Pool) -> float:
+    """The k-th smallest of the lanes."""
+    if k == 1:
+        return least(lanes)
+    store(pool.group, GROUP, lanes)
+    ranks = ranks_of(lanes, pool.group[GROUP:], LANES)
+    return -least(pick(at_least(ranks, float(k)), splat(np.inf), lanes * -1.0))
 
-    The lanes stay in registers, which makes this several times quicker than `keep`.
-    Returns what is left of the mask.
+
+@helper
+def keep_group(
+    pool: Pool, ids: Array, k: int, size: int, limit: float, hits: int, nearest: Any, base: int
+) -> tuple[int, float]:
+    """`keep` for a mask over `pool.group` when k is at most LANES, several times quicker.
+
+    `nearest` is the least sum in each lane of the group, and `base` the place of its first point.
     """
-    sums, places = load(pool.sums, 0), load(pool.places, 0)
+    assume(base >= 0)
+    if count_bits(hits) > k:  # k lanes hold a point this near, which rules out most others
+        limit = smaller(limit, kth_lane(nearest, k, pool))
+        closer = 0
+        for at in range(0, GROUP, LANES):
+            closer |= at_most(load(pool.group, at), limit) << at
+        hits &= closer
     while hits:
-        lane = lowest_bit(hits)
-        total = pool.group[lane]
-        if at_most(sums, total) != below(sums, total):
-            break
-        sums, places = merge(sums, places, -np.inf, 0.0, total, base + lane)
-        hits &= hits - 1
-    store(pool.sums, 0, sums)
-    store(pool.places, 0, places)
-    return hits
+        sums, keys, places = load(pool.sums, 0), load(pool.ids, 0), load(pool.places, 0)
+        # The best stay in registers meanwhile. Of very many, k come first to rule out the rest.
+        for _ in range(k if count_bits(hits) > LANES else count_bits(hits)):
+            lane = lowest_bit(hits)
+            hits &= hits - 1
+            total, key = pool.group[lane], ids[base + lane]
+            later = after(sums, keys, total, key)
+            sums = smaller(sums, larger(shifted(sums, -np.inf), splat(total)))
+            keys, places = merge(keys, later, key, 0, 0), merge(places, later, base + lane, 0, 0)
+            size += 1
+        store(pool.sums, 0, sums)
+        store(pool.ids, 0, keys)
+        store(pool.places, 0, places)
+        limit = smaller(limit, pool.sums[k - 1])
+        for at in range(0, GROUP if hits else 0, LANES):
+            if (hits >> at) & 0xFFFF:
+                group = load(pool.group, at), load(ids, base + at)
+                hits &= ~(after(*group, pool.sums[k - 1], pool.ids[k - 1]) << at)
+    return size, limit
 
 
 @helper
@@ -171,7 +203,7 @@ def finish(pool: Pool, points: Any, goal: Goal, size: int, query: int, out: Answ
     at = out.offsets[query] if len(out.offsets) else query * goal.k
     assume(at >= 0)
     for i in range(min(size, goal.k)):
-        place = int(pool.places[i])
+        place = pool.places[i]
         assume(place >= 0)
         out.distances[at + i] = report(pool.sums[i], goal.form)
         out.ids[at + i] = points.ids[place]

@@ -3,7 +3,9 @@
 from kdstore.kernels.build import summarize
 from kdstore.kernels.engine import Array, helper, kernel
 from kdstore.kernels.layout import (
+    HIGH,
     LEAF,
+    LOW,
     STUB,
     Arena,
     Batch,
@@ -18,11 +20,14 @@ from kdstore.kernels.layout import (
 
 BALANCE = 0.7  # the most of a subtree's weight that one side may have
 SPARSE = 0.75  # two leaves merge when they would fill no more of one than this
+# What becomes of a new point: in its leaf's box, outside it, no room, or in the tree already.
+COVERED, OUTSIDE, SPILLED, KNOWN = range(4)
 
 
 @kernel
-def locate(arena: Arena, batch: Batch, slots: Array) -> None:
-    """Move each point down from its slot to the node that holds it or would, or to a stub."""
+def locate(arena: Arena, batch: Batch, slots: Array) -> bool:
+    """Move each point down from its slot to the node that holds it or would. False at a stub."""
+    arrived = True
     for i in range(len(slots)):
         slot, key = int(slots[i]), batch.ids[i]
         node = arena.nodes[slot]
@@ -32,8 +37,9 @@ def locate(arena: Arena, batch: Batch, slots: Array) -> None:
             slot = node.child + int(right)
             node = arena.nodes[slot]
         if node.axis == STUB:
-            arena.wanted[slot] = True
+            arena.wanted[slot], arrived = True, False
         slots[i] = slot
+    return arrived
 
 
 @helper
@@ -47,20 +53,35 @@ def touch(arena: Arena, slot: int) -> None:
         arena.dirty[arena.ledger[slot].parent] = True
 
 
+@helper
+def covers(arena: Arena, slot: int, batch: Batch, row: int) -> bool:
+    """Whether a node's box and smallest id stay as they are with this point added."""
+    inside = batch.ids[row] > arena.ledger[slot].min_id
+    for axis in range(batch.coords.shape[1]):
+        inside &= (
+            arena.boxes[slot, LOW, axis] <= batch.coords[row, axis] <= arena.boxes[slot, HIGH, axis]
+        )
+    return inside
+
+
 @kernel
-def append(arena: Arena, batch: Batch, slots: Array, spilled: Array) -> bool:
-    """Put each point in its leaf, or mark it spilled. False if the tree has one already."""
+def append(arena: Arena, batch: Batch, slots: Array, fates: Array) -> int:
+    """Put each point in its leaf if there is room, and note its fate. Returns the worst."""
+    worst = COVERED
     for i in range(len(slots)):
-        node = arena.nodes[slots[i]]
+        slot = int(slots[i])
+        node = arena.nodes[slot]
         if node.axis != LEAF:
-            return False
-        spilled[i] = node.count == arena.leaf_size
-        if not spilled[i]:
-            give_block(arena, slots[i])
-            put(arena, slots[i], node.count, batch, i)
+            return KNOWN
+        fates[i] = SPILLED
+        if node.count < arena.leaf_size:
+            fates[i] = COVERED if covers(arena, slot, batch, i) else OUTSIDE
+            give_block(arena, slot)
+            put(arena, slot, node.count, batch, i)
             node.count += 1
-            touch(arena, slots[i])
-    return True
+            touch(arena, slot)
+        worst = max(worst, int(fates[i]))
+    return worst
 
 
 @kernel

@@ -1,4 +1,4 @@
-"""Lanes: 16 float64 numbers worked on at once, and bit masks over them.
+"""Lanes: 16 float64 or int64 numbers worked on at once, and bit masks over them.
 
 Here lanes are a NumPy array. In compiled code they are a CPU vector: simd.py gives each of these
 functions, and + - * / abs, its instruction. Kernels are written once, over both.
@@ -15,8 +15,8 @@ _BITS = 1 << np.arange(LANES)
 
 
 def load(array: Array, at: int) -> Any:
-    """The lanes at `array[at]` and on, widened to float64."""
-    return array[at : at + LANES].astype(np.float64)
+    """The lanes at `array[at]` and on: int64 as it is, and anything else as float64."""
+    return array[at : at + LANES].astype(np.int64 if array.dtype == np.int64 else np.float64)
 
 
 def store(array: Array, at: int, lanes: Any) -> None:
@@ -42,9 +42,9 @@ def smaller(a: Any, b: Any) -> Any:
     return np.minimum(a, b)
 
 
-def if_above(lanes: Any, value: float, yes: Any, no: Any) -> Any:
-    """Lane by lane, `yes` where `lanes` is above `value`, and else `no`."""
-    return np.where(lanes > value, yes, no)
+def pick(mask: int, yes: Any, no: Any) -> Any:
+    """Lane by lane, `yes` where the mask has its bit, and else `no`."""
+    return np.where(_BITS & mask, yes, no)
 
 
 def shifted(lanes: Any, carry: float) -> Any:
@@ -66,8 +66,12 @@ def at_most(lanes: Any, value: float) -> int:
     return int(_BITS @ (lanes <= value))
 
 
-def below(lanes: Any, value: float) -> int:
-    return int(_BITS @ (lanes < value))
+def above(lanes: Any, value: float) -> int:
+    return int(_BITS @ (lanes > value))
+
+
+def at_least(lanes: Any, value: float) -> int:
+    return int(_BITS @ (lanes >= value))
 
 
 def count_bits(mask: int) -> int:

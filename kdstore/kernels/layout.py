@@ -41,8 +41,11 @@ def record(**fields: str) -> np.dtype[Any]:
 NODE = record(split="f8", pivot="f8", axis="i4", child="u4", count="u4", block="u4")
 # The rest. `row` is 0 until the node is written; `weight` counts the leaves below.
 LEDGER = record(row="i8", min_id="i8", weight="i8", parent="i4", depth="i4")
-# The heights of the three stacks, where eviction goes on from, and the range of the coordinates.
-TALLY = record(pairs="i8", blocks="i8", dropped="i8", hand="i8", lowest="f8", highest="f8")
+# The heights of the three stacks, the end of the slots ever used, where eviction goes on from,
+# and the range of the coordinates.
+TALLY = record(
+    pairs="i8", blocks="i8", dropped="i8", end="i8", hand="i8", lowest="f8", highest="f8"
+)
 
 
 class Arena(NamedTuple):
@@ -171,6 +174,7 @@ def give_children(arena: Arena, slot: int) -> None:
     arena.tally[0].pairs -= 1
     child = int(arena.free_pairs[arena.tally[0].pairs])
     arena.nodes[slot].child = child
+    arena.tally[0].end = max(arena.tally[0].end, child + 2)
     for side in range(2):
         arena.ledger[child + side].parent = slot
         arena.ledger[child + side].depth = arena.ledger[slot].depth + 1
@@ -236,8 +240,8 @@ def evict(arena: Arena, pinned: Array, excess: int, pair_bytes: int, block_bytes
     """Free `excess` bytes, from the bottom of the tree up. No node may be dirty."""
     tally = arena.tally[0]
     idle = 0
-    while excess > 0 and idle < len(pinned):
-        slot = tally.hand = (tally.hand + 1) % len(pinned)
+    while excess > 0 and idle < tally.end:
+        slot = tally.hand = (tally.hand + 1) % tally.end
         child = arena.nodes[slot].child
         needed = pinned[slot] or not holds(arena, slot)
         for side in range(2 if child != 0 else 0):

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kdstore.kernels.engine import Array, helper, kernel
-from kdstore.kernels.lanes import LANES, assume, if_above, load, splat, store
+from kdstore.kernels.lanes import LANES, above, assume, load, pick, splat, store
 
 SHORT = 6 * LANES  # up to this many, counting ranks beats partitioning
 
@@ -21,8 +21,8 @@ class Tray(NamedTuple):
 
 
 def new_tray() -> Tray:
-    keys, items, ranks = np.zeros((3, SHORT))
-    return Tray(np.empty(128, np.int64), keys, items, ranks, np.zeros(SHORT, np.int64))
+    (keys, ranks), (items, taken) = np.zeros((2, SHORT)), np.zeros((2, SHORT), np.int64)
+    return Tray(np.empty(128, np.int64), keys, items, ranks, taken)
 
 
 @helper
@@ -30,7 +30,7 @@ def ranks_of(lanes: Any, keys: Array, size: int) -> Any:
     """For each lane, how many of the first `size` keys are below it."""
     ranks = splat(0.0)
     for i in range(size):
-        ranks = if_above(lanes, keys[i], ranks + 1.0, ranks)
+        ranks = pick(above(lanes, keys[i]), ranks + 1.0, ranks)
     return ranks
 
 
@@ -43,7 +43,7 @@ def swap(keys: Array, items: Array, a: int, b: int) -> None:
 @helper
 def precedes(key: float, item: int, other_key: float, other_item: int, ids: Array) -> bool:
     if key == other_key:
-        return ids[int(item)] < ids[int(other_item)]
+        return ids[item] < ids[other_item]
     return key < other_key
 
 
@@ -98,7 +98,7 @@ def sort_short(keys: Array, items: Array, ids: Array, low: int, size: int, tray:
         at = low + rank + tray.taken[rank]
         tray.taken[rank] += 1
         keys[at] = tray.keys[i]
-        while at > low + rank and ids[int(items[at - 1])] > ids[int(tray.items[i])]:
+        while at > low + rank and ids[items[at - 1]] > ids[tray.items[i]]:
             items[at] = items[at - 1]
             at -= 1
         items[at] = tray.items[i]

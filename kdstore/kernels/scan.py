@@ -21,7 +21,7 @@ from kdstore.kernels.lanes import (
 from kdstore.kernels.layout import Batch
 from kdstore.kernels.order import select
 
-STRIPE = 16 * LANES  # points that share one least bound
+STRIPE = 16 * LANES  # the most points that share one least bound
 ROUNDING = 1e-11  # more than summing 4,096 squares in another order can change the sum by
 
 
@@ -61,14 +61,14 @@ def rough_sum(point: Array, query: Array, gauge: Gauge | None) -> float:
 
 
 @helper
-def sift(scores: Array, above: float, upto: float, points: Batch, need: int, sieve: Sieve) -> int:
+def sift(scores: Array, floor: float, upto: float, points: Batch, need: int, sieve: Sieve) -> int:
     """List the points whose score is above one number and at most another."""
-    size = 0
+    size, step = 0, len(scores) // len(sieve.stripes)
     for stripe in range(len(sieve.stripes)):
         if sieve.stripes[stripe] <= upto:
-            for at in range(stripe * STRIPE, (stripe + 1) * STRIPE, LANES):
+            for at in range(stripe * step, (stripe + 1) * step, LANES):
                 lanes = load(scores, at)
-                hits = at_most(lanes, upto) & ~at_most(lanes, above)
+                hits = at_most(lanes, upto) & ~at_most(lanes, floor)
                 while hits:
                     place = at + lowest_bit(hits)
                     hits &= hits - 1
@@ -80,17 +80,17 @@ def sift(scores: Array, above: float, upto: float, points: Batch, need: int, sie
 @helper
 def first_cut(scores: Array, k: int, points: Batch, sieve: Sieve) -> float:
     """A score that a few more than k points are within: the likeliest neighbours."""
-    stripes = len(sieve.stripes)
+    stripes, step = len(sieve.stripes), len(scores) // len(sieve.stripes)
     for stripe in range(stripes):
         lanes = splat(np.inf)
-        for at in range(stripe * STRIPE, (stripe + 1) * STRIPE, LANES):
+        for at in range(stripe * step, (stripe + 1) * step, LANES):
             lanes = smaller(lanes, load(scores, at))
         sieve.stripes[stripe] = sieve.keys[stripe] = least(lanes)
         sieve.picks[stripe] = stripe
-    if k == 0 or 2 * k + 2 >= stripes:
+    if k == 0 or k + 2 >= stripes:
         return -np.inf
-    select(sieve.keys, sieve.picks, points.ids, 0, stripes, 2 * k + 2)
-    return sieve.keys[2 * k + 2]
+    select(sieve.keys, sieve.picks, points.ids, 0, stripes, k + 2)
+    return sieve.keys[k + 2]
 
 
 @kernel
@@ -117,10 +117,10 @@ def refine(
         query, radius = queries[row], limits[row if len(limits) > 1 else 0]
         limit, size, left = radius, 0, 0
         start(pool, goal.k)
-        above, upto = -np.inf, first_cut(scores, goal.k, points, sieve)
+        floor, upto = -np.inf, first_cut(scores, goal.k, points, sieve)
         for _ in range(2):
             upto = min(upto, limit / bounds.unit - shift, 1e38)
-            picked = sift(scores, above, upto, points, goal.need, sieve)
+            picked = sift(scores, floor, upto, points, goal.need, sieve)
             for j in range(picked):
                 place = sieve.picks[j]
                 for axis in range(0, dims if j + 1 < picked else 0, line):
@@ -135,7 +135,7 @@ def refine(
                     left += 1
                 if most <= limit:
                     size, limit = keep(pool, points.ids, goal.k, size, limit, most, place)
-            above, upto = upto, np.inf
+            floor, upto = upto, np.inf
         size = 0
         start(pool, goal.k)
         for j in range(left):

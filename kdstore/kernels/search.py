@@ -13,7 +13,7 @@ from kdstore.kernels.collect import (
     Pool,
     finish,
     keep,
-    keep_untied,
+    keep_group,
     pile_up,
     start,
     takes_part,
@@ -34,8 +34,6 @@ from kdstore.kernels.lanes import (
     at_most,
     count_bits,
     first,
-    if_above,
-    least,
     load,
     lowest_bit,
     prefetch,
@@ -44,7 +42,6 @@ from kdstore.kernels.lanes import (
     store,
 )
 from kdstore.kernels.layout import POINT, STUB, Arena, cell, first_place, record
-from kdstore.kernels.order import ranks_of
 
 DESCEND, VISIT, IMPROVE, BACKTRACK, PRUNE = range(5)
 EVENT = record(kind="i8", slot="i8", lane="i8", total="f8")
@@ -90,16 +87,6 @@ def score_group(
 
 
 @helper
-def kth_lane(lanes: Any, k: int, pool: Pool) -> float:
-    """The k-th smallest of the lanes."""
-    if k == 1:
-        return least(lanes)
-    store(pool.group, GROUP, lanes)
-    ranks = ranks_of(lanes, pool.group[GROUP:], LANES)
-    return -least(if_above(ranks, k - 0.5, splat(np.inf), lanes * -1.0))
-
-
-@helper
 def score(
     arena: Arena,
     slot: int,
@@ -121,18 +108,10 @@ def score(
             hits = int(pool.group[0] <= reach)
         else:
             hits, nearest = score_group(arena, slot, base, query, gauge, pool, reach)
-            if plain and 0 < k <= LANES and count_bits(hits) > k:
-                # k lanes hold a point this near, which rules out most others without a branch.
-                limit = smaller(limit, kth_lane(nearest, k, pool))
-                closer = 0
-                for at in range(0, GROUP, LANES):
-                    closer |= at_most(load(pool.group, at), limit) << at
-                hits &= closer
             if plain and hits and 0 < k <= LANES and trace is None:
-                size += count_bits(hits)
-                hits = keep_untied(pool, hits, first_place(arena, slot) + base)
-                size -= count_bits(hits)
-                limit = smaller(limit, pool.sums[k - 1])
+                place = first_place(arena, slot) + base
+                size, limit = keep_group(pool, arena.ids, k, size, limit, hits, nearest, place)
+                continue
         if plain and k == 0:
             size += count_bits(hits)
             continue
@@ -160,7 +139,7 @@ def loses_ties(arena: Arena, slot: int, pool: Pool, k: int, size: int, bound: fl
     """Whether a subtree that at best ties with the k-th point has only larger ids."""
     if k == 0 or size < k or pool.sums[k - 1] != bound:
         return False
-    return arena.ledger[slot].min_id > arena.ids[int(pool.places[k - 1])]
+    return arena.ledger[slot].min_id > arena.ids[pool.places[k - 1]]
 
 
 @helper
@@ -256,7 +235,7 @@ def search(
     trace: Trace | None,
     axes: tuple[int, ...] | None,
 ) -> int:
-    """Answer `queries[rows]` from one subtree. Returns how many points were scored.
+    """Answer `queries[rows]` from one subtree. Returns the points scored, or -1 after a stub.
 
     `limits` holds the largest sum wanted: one for all queries, or one for each. `axes` tells the
     compiler, by its length, how many there are.
@@ -267,7 +246,7 @@ def search(
     assume(arena.boxes.shape[1] == 3)
     assume(goal.k >= 0)
     assume(arena.width > 0)
-    scored = 0
+    scored, complete = 0, True
     for i in range(len(rows)):
         if i + AHEAD < len(rows):  # the rows come in tree order, so they are scattered in memory
             later = rows[i + AHEAD]
@@ -283,10 +262,10 @@ def search(
         size, work = walk(arena, root, queries[row], gauge, goal, pool, limit, trace)
         scored += work
         if size < 0:
-            out.counts[row] = -1
+            out.counts[row], complete = -1, False
         else:
             finish(pool, arena, goal, size, row, out)
-    return scored
+    return scored if complete else -1
 
 
 @kernel

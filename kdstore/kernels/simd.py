@@ -18,22 +18,28 @@ LANE_NUMBERS = ir.Constant(ir.VectorType(I64, LANES), list(range(LANES)))
 
 
 class LanesType(types.Type):
-    pass
+    vector = VECTOR
+
+
+class IntLanesType(LanesType):
+    vector = ir.VectorType(I64, LANES)
 
 
 @register_model(LanesType)
+@register_model(IntLanesType)
 class LanesModel(models.PrimitiveModel):
     def __init__(self, manager: Any, numba_type: Any) -> None:
-        super().__init__(manager, numba_type, VECTOR)
+        super().__init__(manager, numba_type, numba_type.vector)
 
 
-Lanes = LanesType("Lanes")
+Lanes, IntLanes = LanesType("Lanes"), IntLanesType("IntLanes")
 Int, Float = types.Integer, types.Float
 
 
 def instruction(function: Any, result: Any, *takes: Any) -> Callable[[Any], Any]:
     """Compile `function(*takes)` by the decorated `emit(builder, *values)`.
 
+    `result` is a type, or a function of the arguments' types.
     Integers arrive as int64, and an array as (address of its data, its Numba element type).
     """
 
@@ -41,7 +47,9 @@ def instruction(function: Any, result: Any, *takes: Any) -> Callable[[Any], Any]
         def typer(a: Any, b: Any = None, c: Any = None, d: Any = None) -> Any:
             given = [arg for arg in (a, b, c, d) if arg is not None]
             fits = len(given) == len(takes) and all(map(isinstance, given, takes))
-            return result if fits else None
+            if not fits:
+                return None
+            return result if isinstance(result, types.Type) else result(*given)
 
         def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
             values = []
@@ -61,11 +69,17 @@ def instruction(function: Any, result: Any, *takes: Any) -> Callable[[Any], Any]
     return register
 
 
+def lanes_of(kind: Any, *_: Any) -> Any:
+    """The lanes that go with a number, an array or other lanes."""
+    whole = isinstance(kind, Int | IntLanesType) or getattr(kind, "dtype", None) == types.int64
+    return IntLanes if whole else Lanes
+
+
 def shuffle(builder: Any, vector: Any, picks: list[int]) -> Any:
     return builder.shuffle_vector(vector, vector, ir.Constant(ir.VectorType(I32, LANES), picks))
 
 
-@instruction(lanes.splat, Lanes, Float)
+@instruction(lanes.splat, lanes_of, types.Number)
 def splat(builder: Any, value: Any) -> Any:
     if isinstance(value.type, ir.VectorType):
         return value
@@ -78,10 +92,10 @@ def address(builder: Any, array: Any, at: Any) -> Any:
     return builder.bitcast(builder.gep(array[0], [at]), vector.as_pointer())
 
 
-@instruction(lanes.load, Lanes, types.Array, Int)
+@instruction(lanes.load, lanes_of, types.Array, Int)
 def load(builder: Any, array: Any, at: Any) -> Any:
     value = builder.load(address(builder, array, at), align=1)
-    if array[1] == types.float64:
+    if array[1] in (types.float64, types.int64):
         return value
     return (builder.fpext if array[1] == types.float32 else builder.uitofp)(value, VECTOR)
 
@@ -109,12 +123,13 @@ def smaller(builder: Any, a: Any, b: Any) -> Any:
     return builder.select(builder.fcmp_ordered("<", a, b), a, b)
 
 
-@instruction(lanes.if_above, Lanes, LanesType, Float, LanesType, LanesType)
-def if_above(builder: Any, a: Any, b: Any, yes: Any, no: Any) -> Any:
-    return builder.select(builder.fcmp_ordered(">", a, splat(builder, b)), yes, no)
+@instruction(lanes.pick, lambda mask, yes, no: yes, Int, LanesType, LanesType)
+def pick(builder: Any, mask: Any, yes: Any, no: Any) -> Any:
+    bits = builder.trunc(mask, ir.IntType(LANES))
+    return builder.select(builder.bitcast(bits, ir.VectorType(ir.IntType(1), LANES)), yes, no)
 
 
-@instruction(lanes.shifted, Lanes, LanesType, Float)
+@instruction(lanes.shifted, lanes_of, LanesType, types.Number)
 def shifted(builder: Any, value: Any, carry: Any) -> Any:
     moved = shuffle(builder, value, [0, *range(LANES - 1)])
     return builder.insert_element(moved, carry, I32(0))
@@ -132,7 +147,8 @@ def across(combine: Any) -> Any:
 
 def comparison(sign: str) -> Any:
     def emit(builder: Any, a: Any, b: Any) -> Any:
-        flags = builder.fcmp_ordered(sign, a, splat(builder, b))
+        compare = builder.fcmp_ordered if a.type == VECTOR else builder.icmp_signed
+        flags = compare(sign, a, splat(builder, b))
         return builder.zext(builder.bitcast(flags, ir.IntType(LANES)), I64)
 
     return emit
@@ -144,8 +160,8 @@ def arithmetic(operation: Any) -> Any:
 
 instruction(lanes.least, types.float64, LanesType)(across(smaller))
 instruction(lanes.lane_sum, types.float64, LanesType)(across(ir.IRBuilder.fadd))
-instruction(lanes.at_most, types.int64, LanesType, Float)(comparison("<="))
-instruction(lanes.below, types.int64, LanesType, Float)(comparison("<"))
+for _function, _sign in [(lanes.at_most, "<="), (lanes.at_least, ">="), (lanes.above, ">")]:
+    instruction(_function, types.int64, LanesType, types.Number)(comparison(_sign))
 instruction(lanes.count_bits, types.int64, Int)(ir.IRBuilder.ctpop)
 for _operator, _operation in [
     (operator.add, ir.IRBuilder.fadd),

@@ -90,7 +90,7 @@ def field_groups(keys: Array, cells: Iterable[Any]) -> Array:
     return digests(map(name, keys.tolist(), cells))
 
 
-def deal(strata: Array, folds: int, rng: np.random.Generator) -> Array:
+def deal(strata: Array, folds: int, rng: "np.random.Generator") -> Array:
     """A fold for each item: shuffled, then dealt like cards, one stratum after another."""
     order = rng.permutation(len(strata))
     order = order[np.argsort(strata[order], kind="stable")]
@@ -100,7 +100,7 @@ def deal(strata: Array, folds: int, rng: np.random.Generator) -> Array:
 
 
 def divide(
-    keys: Array, strata: Array, groups: Array | None, folds: int | None, rng: np.random.Generator
+    keys: Array, strata: Array, groups: Array | None, folds: int | None, rng: "np.random.Generator"
 ) -> Units:
     """The units for folds of points, for groups, or for folds of whole groups."""
     if groups is not None and groups.min() == groups.max():

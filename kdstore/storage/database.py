@@ -16,6 +16,8 @@ from kdstore.storage import dates
 
 MEMORY, TEMPORARY = ":memory:", ""  # SQLite's names for databases that are gone once closed
 READ_PATIENCE = 30.0  # readers are held up only while SQLite recovers or removes the WAL
+LARGE_COMMIT = 500  # rows
+SHORT_WAL, LONG_WAL = 1000, 16_000  # pages
 
 _open: "weakref.WeakSet[Database]" = weakref.WeakSet()
 _held: list["Database"] = []  # locked for the length of a fork
@@ -50,6 +52,7 @@ class Database:
         self._connection: sqlite3.Connection | None = None
         self._cursor: Any = None
         self._seen: int | None = None
+        self._changes, self._long_wal = 0, False
         self._frozen: tuple[int, ...] | None = None
         with _forking:
             _open.add(self)
@@ -171,8 +174,16 @@ class Database:
             why = "its file or folder is read-only" if self.protected else "it was opened readonly"
             raise errors.ReadOnlyError(f"{self.path} can't be changed: {why}")
         self._engage("BEGIN IMMEDIATE", self.timeout)
+        self._changes = self.connection.total_changes
 
     def commit(self) -> None:
+        # Large commits rewrite many of the same pages, so let more pile up before a checkpoint.
+        # Small ones are quicker in a short WAL, whose blocks on disk are soon used again.
+        large = self.connection.total_changes - self._changes > LARGE_COMMIT
+        if large or self._long_wal:
+            pages = min(self.run("PRAGMA page_count")[0][0], LONG_WAL) if large else 0
+            self.run(f"PRAGMA wal_autocheckpoint = {max(pages, SHORT_WAL)}")
+            self._long_wal = large
         self.run("COMMIT")
         self.engaged = False
 

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import struct
 import zlib
 from collections.abc import Iterable
 from typing import Any, NamedTuple
@@ -16,27 +17,27 @@ from kdstore.storage.database import TEMPORARY, Database
 from kdstore.storage.schema import constant, given, listed, nodes, statement
 
 LOG_ENTRIES = 128  # these fit in the page of `state`, which every commit writes anyway
-HEAD_BYTES = 48
 # The head of a row, and the number that stands for NULL in each column that can be NULL.
 HEAD = {"id": None, "axis": -1, "left_id": 0, "right_id": 0, "weight": None, "min_id": None}
+HEADS = np.dtype([(name, "<i8") for name in HEAD])
+LOG_ENTRY = struct.Struct("<qq")
 
 
 class Rows(NamedTuple):
-    heads: np.ndarray[Any, Any]  # int64, one row of HEAD a node
+    heads: np.ndarray[Any, Any]  # laid out as HEADS
     points: Any  # one blob a node, as are boxes and bodies
     boxes: Any
     bodies: Any
 
 
-def cut(data: Any, ends: Iterable[int]) -> list[bytearray]:
-    """The pieces of a buffer between byte offsets. The driver binds a bytearray fastest."""
-    data = bytearray(data)
-    return [data[start:end] for start, end in itertools.pairwise(ends)]
+def cut(data: memoryview, ends: Iterable[int]) -> list[bytearray]:
+    """The pieces of a buffer between offsets. The driver binds a bytearray fastest."""
+    return [bytearray(data[start:end]) for start, end in itertools.pairwise(ends)]
 
 
 def _checksums(rows: Rows) -> list[int]:
-    heads = rows.heads.tobytes()
-    sums: Any = map(zlib.crc32, cut(heads, range(0, len(heads) + 1, HEAD_BYTES)))
+    heads, size = rows.heads.tobytes(), HEADS.itemsize
+    sums: Any = [zlib.crc32(heads[at : at + size]) for at in range(0, len(heads), size)]
     for blobs in rows[1:]:
         sums = map(zlib.crc32, blobs, sums)
     return list(sums)
@@ -113,7 +114,7 @@ class NodeTable:
             raise self.damaged(f"node {min(lost)} is missing" if lost else "a node has two parents")
         *head, checksums, points, boxes, bodies = zip(*found, strict=True)
         try:
-            rows = Rows(np.array(head, np.int64).T.copy(), points, boxes, bodies)
+            rows = Rows(np.array(head, np.int64).T.copy().view(HEADS)[:, 0], points, boxes, bodies)
             wrong = [i for i, a, b in zip(ids, _checksums(rows), checksums, strict=True) if a != b]
         except (TypeError, ValueError, OverflowError):
             raise self.damaged("a node has a column of the wrong type") from None
@@ -127,18 +128,16 @@ class NodeTable:
 
     def write(self, rows: Rows) -> None:
         """Write rows as part of the next generation."""
-        state, count = self.state, len(rows.heads)
-        head, generation = rows.heads.T.tolist(), state.generation + 1
-        stamps = [generation] * count
-        self.db.run_many(_write(), zip(*head, stamps, _checksums(rows), *rows[1:], strict=True))
-        self.written += count
-        log = (
-            state.log
-            + np.array([stamps[: LOG_ENTRIES + 1], head[0][: LOG_ENTRIES + 1]]).T.tobytes()
-        )
-        lost = len(log) - 16 * LOG_ENTRIES
+        state, heads = self.state, rows.heads.tolist()
+        generation = state.generation + 1
+        rest = zip(heads, _checksums(rows), *rows[1:], strict=True)
+        self.db.run_many(_write(), [(*head, generation, *others) for head, *others in rest])
+        self.written += len(heads)
+        entries = [LOG_ENTRY.pack(generation, head[0]) for head in heads[: LOG_ENTRIES + 1]]
+        log = b"".join([state.log, *entries])
+        lost = len(log) - LOG_ENTRY.size * LOG_ENTRIES
         if lost > 0:
-            state.log_from = int.from_bytes(log[lost - 16 : lost - 8], "little")
+            state.log_from = LOG_ENTRY.unpack_from(log, lost - LOG_ENTRY.size)[0]
         state.log = log[max(lost, 0) :]
 
     def delete(self, ids: list[int]) -> None:

@@ -1,5 +1,6 @@
 """The `points` table, read and written a column at a time."""
 
+import functools
 import json
 import sqlite3
 from collections.abc import Iterator, Sequence
@@ -52,11 +53,9 @@ def _to_text(target: str, source: str) -> Any:
     return sa.update(points).values({target: sa.cast(points.c[source], sa.Text), "stamp": given()})
 
 
-def _in_table_order(columns: Columns) -> tuple[str, ...]:
-    return tuple(name for name in _NAMES if name in columns)
-
-
-_NAMES = points.c.keys()
+@functools.cache
+def _in_table_order(*names: str) -> tuple[str, ...]:
+    return tuple(column.name for column in points.c if column.name in names)
 
 
 def _columns(names: tuple[str, ...], rows: list[Any]) -> Columns:
@@ -64,24 +63,25 @@ def _columns(names: tuple[str, ...], rows: list[Any]) -> Columns:
 
 
 def insert(db: Database, columns: Columns) -> None:
-    names = _in_table_order(columns)
+    names = _in_table_order(*columns)
     width, count = len(names), len(columns["id"])
-    flat: list[Any] = [None] * (width * count)
-    for i, name in enumerate(names):
-        flat[i::width] = columns[name]
-    done = 0
+    whole = count - count % ROWS_A_STATEMENT if count >= 8 * ROWS_A_STATEMENT else 0
+    rest = [columns[name] for name in names]
     try:
-        for rows in (ROWS_A_STATEMENT, 1) if count >= 8 * ROWS_A_STATEMENT else (1,):
-            step = rows * width
-            starts = range(done, len(flat) - step + 1, step)
-            db.run_many(_insert(names, rows), (flat[at : at + step] for at in starts))
-            done += len(starts) * step
+        if whole:
+            flat: list[Any] = [None] * (width * count)
+            for i, column in enumerate(rest):
+                flat[i::width], rest[i] = column, column[whole:]
+            step = ROWS_A_STATEMENT * width
+            runs = (flat[at : at + step] for at in range(0, whole * width, step))
+            db.run_many(_insert(names, ROWS_A_STATEMENT), runs)
+        db.run_many(_insert(names, 1), zip(*rest, strict=True))
     except sqlite3.IntegrityError as error:
         raise Clash from error
 
 
 def update(db: Database, ids: Sequence[int], columns: Columns) -> None:
-    names = _in_table_order(columns)
+    names = _in_table_order(*columns)
     db.run_many(_update(names), zip(*(columns[name] for name in names), ids, strict=True))
 
 

@@ -134,12 +134,12 @@ class Handle:
 
     def _trim(self) -> None:
         """Get back within `cache_mb`: words first, then the latest filters, then nodes."""
-        room = 0
-        for lexicon in (self._labels, self._names):
-            if room + lexicon.nbytes > self._budget // 2:
-                lexicon.reset(lexicon.kind)
-            room += lexicon.nbytes
-        for age, (key, (view, _)) in enumerate(list(reversed(self._views.items()))):
+        room = self._labels.nbytes + self._names.nbytes
+        if room > self._budget // 2:
+            self._forget_words()
+            room = 0
+        for age, key in enumerate([*self._views][::-1]):
+            view, _ = self._views[key]
             if age == 0:
                 view.trim(room + self._budget // 8)
             elif age >= MAX_VIEWS or room + view.nbytes > self._budget // 2:

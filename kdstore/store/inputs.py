@@ -35,6 +35,11 @@ def _axis(space: Space, axis: int) -> str:
     return f"axis {axis} ({space.axes[axis]})" if space.axes else f"axis {axis}"
 
 
+def _unmasked(array: Any) -> Array:
+    """A masked array with NaN in its gaps. Asking np.ma would import it."""
+    return array.astype(np.float64).filled(np.nan) if hasattr(array, "filled") else array
+
+
 def _fits_float(item: Any) -> bool:
     number: Any = item
     return isinstance(item, numbers.Real) and not abs(number) > sys.float_info.max
@@ -54,8 +59,8 @@ def _why_not_numbers(data: Any, space: Space) -> InputError:
 
 def numbers_of(data: Any, space: Space) -> tuple[Array, bool]:
     """Anything array-like as (m, dims) float64 for kernels, and whether it was one point."""
-    if isinstance(data, np.ma.MaskedArray):
-        data = np.ma.filled(data.astype(np.float64), np.nan)
+    if isinstance(data, np.ndarray):
+        data = _unmasked(data)
     elif hasattr(data, "keys") and not isinstance(data, Mapping):
         data = _by_name(data, space)
     try:
@@ -64,9 +69,7 @@ def numbers_of(data: Any, space: Space) -> tuple[Array, bool]:
             array.dtype == object and str in map(type, array.flat)
         ):
             raise TypeError
-        array = array.astype(
-            np.float64, order="C", copy=not (array.flags.writeable and array.flags.aligned)
-        )
+        array = array.astype(np.float64, "C", copy=not array.flags.behaved)
     except (TypeError, ValueError, OverflowError):
         raise _why_not_numbers(data, space) from None
     if array.shape == (0,):
@@ -235,7 +238,7 @@ def words(name: str, data: Any, count: int | None) -> tuple[list[Any], str | Non
 def values(data: Any, count: int) -> Array:
     """Values as float64, with NaN for none."""
     if isinstance(data, np.ndarray) and data.dtype.kind in "fiub" and data.shape == (count,):
-        array = np.ma.filled(data.astype(np.float64), np.nan)
+        array = _unmasked(data).astype(np.float64)
     else:
         found = items("values", data, count)
         if not set(map(type, found)) <= {float, type(None)}:

@@ -291,7 +291,7 @@ class Learning(Queries, Writes):
         total: int,
         group: str | None,
         folds: int | None,
-        rng: np.random.Generator,
+        rng: "np.random.Generator",
     ) -> Units:
         if group is None and folds is None:
             return Units()

@@ -20,6 +20,12 @@ def word_array(words: Sequence[Any], kind: str | None) -> Array:
     return np.fromiter(words, object, len(words))
 
 
+def _distinct(numbers: Array) -> Array:
+    """np.unique, which for a plain array hashes slowly and imports numpy.ma."""
+    ordered = np.sort(numbers, axis=None)
+    return ordered[np.diff(ordered, prepend=ordered[:1] - 1) != 0]
+
+
 class Decoder(NamedTuple):
     """Turns numbers into words without the store. With `optional`, -1 is None."""
 
@@ -37,7 +43,7 @@ class Decoder(NamedTuple):
 
     def only(self, numbers: Array) -> "Decoder":
         """A decoder no larger than these numbers need."""
-        numbers = np.unique(numbers)
+        numbers = _distinct(numbers)
         at = numbers if self.numbers is None else self.numbers.searchsorted(numbers)
         return Decoder(self.words.take(at), numbers, self.optional)
 
@@ -50,15 +56,11 @@ class Lexicon:
         self.reset(None)
 
     def reset(self, kind: str | None) -> None:
-        self.kind, self._count = kind, 0
+        self.kind, self._count, self.nbytes = kind, 0, 0
         self._known = np.zeros(1, bool)  # the last entry is for -1
         self.decoder = Decoder(
             np.zeros(1, np.int64 if kind == "int" else object), None, self._optional
         )
-
-    @property
-    def nbytes(self) -> int:
-        return 9 * (len(self._known) - 1) + WORD_BYTES * self._count
 
     def _look_up(self, numbers: Array) -> Array:
         wanted = numbers[numbers >= 0] if self._optional else numbers
@@ -74,17 +76,19 @@ class Lexicon:
         if self.knows(size):
             return self.decoder
         if size is None or 9 * size > self._budget:
-            numbers = np.unique(numbers)
+            numbers = _distinct(numbers)
             return Decoder(self._look_up(numbers), numbers, self._optional)
         if size >= len(self._known):
             spare = max(size, 2 * len(self._known)) + 1 - len(self._known)
+            self.nbytes += 9 * spare
             self._known = np.pad(self._known, (0, spare))
             self.decoder = self.decoder._replace(words=np.pad(self.decoder.words, (0, spare)))
         if self._optional and size <= FEW:
             numbers = np.arange(size)
         known = self._known.take(numbers)
         if not known.all():
-            new = np.unique(numbers[~known & (numbers >= 0)])
+            new = _distinct(numbers[~known & (numbers >= 0)])
             self.decoder.words[new], self._known[new] = self._look_up(new), True
             self._count += len(new)
+            self.nbytes += WORD_BYTES * len(new)
         return self.decoder

@@ -177,7 +177,9 @@ class Queries(Searches):
                 )
             keys, codes, distances = map(np.concatenate, zip(*parts, strict=True))
             order = distances.argsort(kind="stable")
-            hits = Neighbors(distances, keys[order], codes[order], None, self._origin(keys, codes))
+            hits = Neighbors(
+                distances, keys[order], codes[order], np.empty(0), self._origin(keys, codes)
+            )
             return Pairs(hits.ids, hits.labels, distances[order])
 
     def explain(
@@ -196,7 +198,7 @@ class Queries(Searches):
             tree, job = self._job(points, validate.count("k", k), Ask(p, where))
             method, found, scored, steps = trace(tree, job._replace(k=job.k or 1))
             keys = np.array([step.id for step in steps if step.id is not None], np.int64)
-            names = self._origin(keys, None).names
+            names = self._origin(keys).names
             ids = iter((names(keys) if names else keys).tolist())
             steps = [step if step.id is None else step._replace(id=next(ids)) for step in steps]
             hits, loaded = self._neighbors(found, (job.k,)), self._tree.cache.loaded - loaded

@@ -71,7 +71,7 @@ class Origin(NamedTuple):
 
     fetch: Callable[[Array, str], Any]  # the points' "coords" or "meta", if they are unchanged
     names: Decoder | None
-    labels: Decoder | None
+    labels: Decoder
 
 
 class Neighbors:
@@ -84,10 +84,11 @@ class Neighbors:
         self,
         distances: Array,
         keys: Array,
-        codes: Array | None,
-        values: Array | None,
+        codes: Array,
+        values: Array,
         origin: Origin,
     ) -> None:
+        """`codes` and `values` are empty if the search had none to capture."""
         self.distances = distances
         self._keys, self._codes, self._values, self._origin = keys, codes, values, origin
         if origin.names is None:
@@ -100,13 +101,13 @@ class Neighbors:
 
     @functools.cached_property
     def labels(self) -> Array:
-        if self._codes is None or self._origin.labels is None:
+        if not self._codes.size:
             return np.full(self._keys.shape, None)
         return self._origin.labels(self._codes)
 
     @functools.cached_property
     def values(self) -> Array:
-        return np.full(self._keys.shape, np.nan) if self._values is None else self._values
+        return self._values if self._values.size else np.full(self._keys.shape, np.nan)
 
     @functools.cached_property
     def points(self) -> Array:
@@ -119,7 +120,7 @@ class Neighbors:
         return np.fromiter(found, object, len(found)).reshape(self._keys.shape).tolist()
 
     def _map(self, change: Callable[[Array], Array]) -> "Neighbors":
-        codes, values = (None if a is None else change(a) for a in (self._codes, self._values))
+        codes, values = (change(a) if a.size else a for a in (self._codes, self._values))
         return Neighbors(change(self.distances), change(self._keys), codes, values, self._origin)
 
     def __len__(self) -> int:
@@ -142,7 +143,7 @@ class Neighbors:
 
     def __getstate__(self) -> dict[str, Any]:
         _, names, labels = self._origin
-        labels = labels.only(self._codes) if labels and self._codes is not None else None
+        labels = labels.only(self._codes)
         return vars(self) | {"_origin": Origin(_detached, names and names.only(self._keys), labels)}
 
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kdstore import metrics
-from kdstore.kernels.collect import ANY, FEW, LABELLED, VALUED, Goal
+from kdstore.kernels.collect import ANY, FEW, LABELLED, VALUED, Answers, Goal
 from kdstore.kernels.engine import Array
 from kdstore.storage import points as table
 from kdstore.storage.where import Condition
@@ -18,12 +18,13 @@ from kdstore.store.filters import Where
 from kdstore.store.reads import INDEXED, Reads
 from kdstore.store.results import Neighbors, Origin
 from kdstore.tree import edit
-from kdstore.tree.job import NO_LIMIT, Found, Job
+from kdstore.tree.job import NO_LIMIT, NO_OFFSETS, Found, Job
 from kdstore.tree.pile import pick
 from kdstore.tree.tree import Tree
 
 ALL = sys.maxsize
 NEEDS = {None: ANY, "label": LABELLED, "value": VALUED}
+NO_LABELS, NO_VALUES = np.empty(0, np.int32), np.empty(0)
 
 
 class Ask(NamedTuple):
@@ -80,25 +81,27 @@ class Searches(Reads):
                 self._ready[0] != state.clock or self._ready[1] is not space
             ) and not self._prepare():
                 return None
-            _, _, query, gauge, goals, origin = self._ready
+            _, _, query, gauge, goals, origin, counts = self._ready
             query[0] = q
             if space.mapped or space.scale:
                 inputs.check_range(query, space)
                 query = space.to_tree(query)
-            labelled, valued = state.labelled > 0, state.valued > 0
-            out = self._tree.shortcut(query, gauge, goals[k], labelled, valued)
-            if out is None:
-                return None
-            codes, values = out.labels if labelled else None, out.values if valued else None
-            return Neighbors(out.distances, out.ids, codes, values, origin)
+            distances, keys = np.empty(k), np.empty(k, np.int64)
+            codes = np.empty(k, np.int32) if state.labelled else NO_LABELS
+            values = np.empty(k) if state.valued else NO_VALUES
+            out = Answers(NO_OFFSETS, counts, distances, keys, codes, values)
+            if self._tree.shortcut(query, gauge, goals[k], out) and counts[0] == k:
+                return Neighbors(distances, keys, codes, values, origin)
+            return None
 
     def _prepare(self) -> bool:
         state, space = self._state, self._space
         if self._settings["id_type"] != "int" or not self._labels.knows(state.next_label):
             return False
         gauge, form = space.measure()
-        origin = self._origin(np.empty(0, np.int64), np.empty(0, np.int32))
-        self._ready = state.clock, space, np.empty((1, space.dims)), gauge, _goals(form), origin
+        origin = self._origin(np.empty(0, np.int64))
+        query, counts = np.empty((1, space.dims)), np.empty(1, np.int64)
+        self._ready = state.clock, space, query, gauge, _goals(form), origin, counts
         return True
 
     def _source(self, where: tuple[Condition, ...], without: Array | None) -> tuple[Tree, int]:
@@ -151,18 +154,17 @@ class Searches(Reads):
             raise self._nodes.damaged("it has fewer points than the store")
         return found, job.k
 
-    def _origin(self, keys: Array, codes: Array | None) -> Origin:
-        state, settings, names, labels = self._state, self._settings, None, None
+    def _origin(self, keys: Array, codes: Array = NO_LABELS) -> Origin:
+        state, settings, names = self._state, self._settings, None
         if settings["id_type"] == "text":
             names = self._names.capture(keys, None if settings["signed_keys"] else state.next_id)
-        if codes is not None:
-            labels = self._labels.capture(codes, state.next_label)
+        labels = self._labels.capture(codes, state.next_label)
         return Origin(functools.partial(self._fetch, state.clock, self._level), names, labels)
 
     def _neighbors(self, found: Found, shape: tuple[int, ...]) -> Neighbors:
         distances, keys = found.distances.reshape(shape), found.keys.reshape(shape)
-        codes = found.labels.reshape(shape) if len(found.labels) else None
-        values = found.values.reshape(shape) if len(found.values) else None
+        codes = found.labels.reshape(shape) if len(found.labels) else NO_LABELS
+        values = found.values.reshape(shape) if len(found.values) else NO_VALUES
         return Neighbors(distances, keys, codes, values, self._origin(keys, codes))
 
     def _voters(

@@ -12,7 +12,7 @@ from kdstore.store.learning import Learning
 from kdstore.store.upkeep import Upkeep
 
 LEAF_SIZE = 64
-PAGE_CACHE_SHARE = 8  # SQLite's own cache of pages is this many times smaller than cache_mb
+PAGE_CACHE_SHARE = 4  # SQLite's own cache of pages is this many times smaller than cache_mb
 
 
 class Store(Learning, Upkeep):

@@ -21,9 +21,12 @@ from kdstore.store.validate import brief
 
 KEEP: Any = object()  # an argument of `update` that was not given
 STAMPED = (*INDEXED, "stamp")
+_NO_LABEL, _NO_VALUE = np.array([NO_LABEL], np.int32), np.array([np.nan])
 
 
 def _blobs(coords: Array) -> list[bytes]:
+    if len(coords) == 1:
+        return [coords.tobytes()]
     return coords.view(f"V{coords.shape[1] * coords.itemsize}").ravel().tolist()
 
 
@@ -110,8 +113,8 @@ class Writes(Reads):
             raise self._clash(list(columns[self._id_column]), kind) from None
         state.next_id = max(state.next_id, min(max(columns["id"]) + 1, HIGHEST_ID))
         labels, values = columns.get("label"), columns.get("value")
-        codes = self._encode(labels, True) if labels else np.full(count, NO_LABEL, np.int32)
-        numbers = np.array(values, np.float64) if values else np.full(count, np.nan)
+        codes = self._encode(labels, True) if labels else _NO_LABEL.repeat(count)
+        numbers = np.array(values, np.float64) if values else _NO_VALUE.repeat(count)
         self._index(Batch(self._space.to_tree(coords), keys_array, codes, numbers), columns)
 
     def _clash(self, ids: list[Any], kind: str | None) -> DuplicateIdError:

@@ -27,7 +27,7 @@ def problems(cache: Cache, see: Callable[[Batch], None]) -> list[str]:
         see(cache.gather(slot) if whole else cache.own_points([slot]))
         faults = np.zeros(len(cache.arena.nodes), np.uint8)
         rows += audit.audit(8 * cache.work(cache.weight(slot)), cache.arena, slot, whole, faults)
-        for bad in faults.nonzero()[0][:MOST]:
+        for bad in cache.marked(faults)[:MOST]:
             row = cache.arena.ledger[bad].row
             found += [f"node {row} {what}" for bit, what in FAULTS.items() if faults[bad] & bit]
     if (stored := cache.table.count()[0]) != rows:

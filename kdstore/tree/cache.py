@@ -59,7 +59,8 @@ class Cache:
         """Forget everything, unwritten changes too."""
         self.version += 1
         self._dropped.clear()
-        self.arena = self._allocate(1, 1)
+        self._adopt(self._allocate(1, 1))
+        self._tally.end = ROOT + 2
         kind = self.shape.dtype
         tally = self.arena.tally
         tally["lowest"], tally["highest"] = (0, 255) if kind == np.uint8 else (-np.inf, np.inf)
@@ -91,8 +92,7 @@ class Cache:
 
     def reserve(self, leaves: int) -> None:
         """Make sure that this many more pairs and blocks can be handed out."""
-        old = self.arena
-        tally = old.tally[0]
+        old, tally = self.arena, self._tally
         if min(tally.pairs, tally.blocks) >= leaves:
             return
 
@@ -120,23 +120,37 @@ class Cache:
         new.free_pairs[: len(free)], new.tally["pairs"] = free, len(free)
         free = [*range(blocks - 1, len(old.free_blocks) - 1, -1), *old.free_blocks[: tally.blocks]]
         new.free_blocks[: len(free)], new.tally["blocks"] = free, len(free)
-        self.arena = new
+        self._adopt(new)
+
+    def _adopt(self, arena: Arena) -> None:
+        self.arena = arena
+        # Views that every call needs, made once.
+        self._tally, self._rows = arena.tally[0], arena.ledger["row"]
+        self._axes, self._weights = arena.nodes["axis"], arena.ledger["weight"]
+        self._value_words = arena.values.view(np.uint32)
+
+    def marked(self, flags: Array) -> Array:
+        """The slots at which one of the arena's arrays of flags is set."""
+        return flags[: self._tally.end].nonzero()[0]
 
     @property
     def used(self) -> int:
         """The bytes that loaded nodes take."""
-        arena, tally = self.arena, self.arena.tally[0]
+        arena, tally = self.arena, self._tally
         pairs, blocks = len(arena.free_pairs) - tally.pairs, len(arena.free_blocks) - tally.blocks
         return (pairs - 1) * self.pair_bytes + (blocks - 1) * self.block_bytes
 
     def weight(self, slot: int = ROOT) -> int:
         """The leaves under a slot, which this loads."""
-        if self.arena.nodes[slot].axis == STUB:
+        if self._axes.item(slot) == STUB:
             self.load(np.array([slot]))
-        return self.arena.ledger[slot].weight
+        return self._weights.item(slot)
 
     def _chunks(self, slots: Array) -> list[Array]:
-        size = max(1, CHUNK_BYTES // self.block_bytes)
+        """The slots in the order of their rows, as many at a time as suits one statement."""
+        if len(slots) == 1:
+            return [slots]
+        slots, size = slots[self._rows[slots].argsort()], max(1, CHUNK_BYTES // self.block_bytes)
         return [slots[at : at + size] for at in range(0, len(slots), size)]
 
     def work(self, leaves: int) -> int:
@@ -147,8 +161,8 @@ class Cache:
         self.arena.wanted[slots] = False
         self.reserve(len(slots))
         arena, dims, dtype = self.arena, self.shape.dims, self.shape.dtype
-        for chunk in self._chunks(slots[arena.ledger["row"][slots].argsort()]):
-            rows = self.table.read(arena.ledger["row"][chunk].tolist())
+        for chunk in self._chunks(slots):
+            rows = self.table.read(self._rows[chunk].tolist())
             ends = np.zeros((3, len(chunk) + 1), np.int64)
             ends[:, 1:] = [list(map(len, blobs)) for blobs in rows[1:]]
             ends, rest = np.divmod(ends.cumsum(1), [[dtype.itemsize], [dtype.itemsize], [4]])
@@ -156,17 +170,17 @@ class Cache:
                 raise self.table.damaged("a node has a blob of the wrong length")
             points, boxes, bodies = (bytearray().join(blobs) for blobs in rows[1:])
             arena.boxes[chunk, :POINT] = np.frombuffer(boxes, dtype).reshape(-1, 2, dims)
-            heads, words = rows.heads.view(codec.HEAD).ravel(), np.frombuffer(bodies, np.uint32)
+            heads, words = rows.heads.view(codec.HEAD), np.frombuffer(bodies, np.uint32)
             packed = codec.Packed(heads, np.frombuffer(points, dtype), ends[0], words, ends[2])
             work = 4 * (len(packed.points) + 3 * len(words)) * len(slots) / len(chunk)
-            bad = codec.unpack(work, arena, chunk, arena.values.view(np.uint32), packed)
+            bad = codec.unpack(work, arena, chunk, self._value_words, packed)
             if bad >= 0:
                 raise self.table.damaged(f"node {heads['id'][bad]} does not fit this tree")
             self.loaded += len(chunk)
 
     def load_wanted(self) -> bool:
         """Load the stubs that kernels have asked for. False if there were none."""
-        slots = self.arena.wanted.nonzero()[0]
+        slots = self.marked(self.arena.wanted)
         if len(slots):
             self.load(slots)
         return len(slots) > 0
@@ -209,40 +223,42 @@ class Cache:
     def changed(self) -> None:
         """Take note of what an editing kernel has done."""
         self.version += 1
-        tally = self.arena.tally[0]
+        tally = self._tally
         if tally.dropped:
             self._dropped += self.arena.dropped[: tally.dropped].tolist()
             tally.dropped = 0
 
     def flush(self) -> None:
         """Write each changed node, once."""
-        arena, dims, dtype = self.arena, self.shape.dims, self.shape.dtype
-        slots, rows = arena.dirty.nonzero()[0], arena.ledger["row"]
+        slots, rows = self.marked(self.arena.dirty), self._rows
         if not (len(slots) or self._dropped):
             return
         if self._dropped:
             self.table.delete(self._dropped)
-        new = slots[rows[slots] == 0]
-        if len(new):
+        if 0 in rows[slots].tolist():
+            new = slots[rows[slots] == 0]
             rows[new] = self.table.new_ids(len(new))
-        for chunk in self._chunks(slots[rows[slots].argsort()]):
-            count, most = len(chunk), len(chunk) * self.shape.leaf_size
-            heads, ends = np.empty((count, 6), np.int64), np.empty((2, count + 1), np.int64)
-            points, words = np.empty(most * dims, dtype), np.empty(5 * most + 2 * count, np.uint32)
-            packed = codec.Packed(heads.view(codec.HEAD).ravel(), points, ends[0], words, ends[1])
-            codec.pack(self.work(len(slots)), arena, chunk, arena.values.view(np.uint32), packed)
-            boxes = arena.boxes[chunk, :POINT].tobytes()
-            self.table.write(
-                Rows(
-                    heads,
-                    cut(points[: ends[0, -1]].data, (ends[0] * dtype.itemsize).tolist()),
-                    cut(boxes, range(0, len(boxes) + 1, len(boxes) // count)),
-                    cut(words[: ends[1, -1]].data, (ends[1] * 4).tolist()),
-                )
-            )
+        for chunk in self._chunks(slots):
+            self.table.write(self._pack(chunk, self.work(len(slots))))
         self.table.state.root_id = int(rows[ROOT])
         self._dropped.clear()
-        arena.dirty[slots] = False
+        self.arena.dirty[slots] = False
+
+    def _pack(self, slots: Array, work: int) -> Rows:
+        count, dims, dtype = len(slots), self.shape.dims, self.shape.dtype
+        most = count * self.shape.leaf_size
+        ends = np.empty((2, count + 1), np.int64)
+        points, words = np.empty(most * dims, dtype), np.empty(5 * most + 2 * count, np.uint32)
+        packed = codec.Packed(np.empty(count, codec.HEAD), points, ends[0], words, ends[1])
+        codec.pack(work, self.arena, slots, self._value_words, packed)
+        point_ends, word_ends = ends.tolist()
+        boxes = self.arena.boxes.take(slots, axis=0).ravel().data
+        return Rows(
+            packed.heads,
+            cut(points.data, point_ends),
+            [bytearray(boxes[at : at + POINT * dims]) for at in range(0, len(boxes), 3 * dims)],
+            cut(words.data, word_ends),
+        )
 
     def trim(self, room: int = 0, keep: Sequence[int] = ()) -> None:
         """Evict until `room` bytes of the budget are free. The slots in `keep` stay loaded."""
@@ -253,7 +269,7 @@ class Cache:
             pinned[list(keep)] = True
             excess += self.budget // 16  # so that the next few loads need no eviction
             layout.evict(
-                10 * len(pinned), self.arena, pinned, excess, self.pair_bytes, self.block_bytes
+                10 * self._tally.end, self.arena, pinned, excess, self.pair_bytes, self.block_bytes
             )
 
     def make_room(self, leaves: int, keep: Sequence[int] = ()) -> None:
@@ -261,7 +277,7 @@ class Cache:
 
     def invalidate(self, since: int) -> None:
         """Turn the nodes that others have rewritten back into stubs. Their children stay."""
-        rows = self.arena.ledger["row"]
+        rows = self._rows[: self._tally.end]
         if rows[ROOT] != self.table.state.root_id:
             self.clear()
             return
@@ -269,4 +285,4 @@ class Cache:
         if len(stale):
             self.version += 1
             self.arena.wanted[:] = False
-            self.arena.nodes["axis"][np.isin(rows, stale, kind="sort")] = STUB
+            self.arena.nodes["axis"][np.isin(rows, stale, kind="sort").nonzero()] = STUB

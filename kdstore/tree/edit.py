@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from kdstore.kernels import build, edit
+from kdstore.kernels import build, edit, order
 from kdstore.kernels.engine import Array
-from kdstore.kernels.layout import LEAF, MAX_DEPTH, POINT, Batch, empty_batch
+from kdstore.kernels.layout import MAX_DEPTH, POINT, Batch, empty_batch
 from kdstore.tree.cache import ROOT, Cache
 from kdstore.tree.pile import Pile, join, pick
 
@@ -21,26 +21,28 @@ def new_pile(cache: Cache, folder: str | None) -> Pile:
 
 def insert(cache: Cache, pile: Pile) -> None:
     """Move a pile of points into the tree."""
-    weight = cache.weight()
-    if pile.size > max(pile.limit, weight * cache.shape.leaf_size // 8):
+    if pile.size > pile.limit and pile.size > cache.weight() * cache.shape.leaf_size // 8:
         _rebuild_on_disk(cache, ROOT, pile)  # routing them would rewrite every leaf several times
         _rebalance(cache, np.array([ROOT]), pile.folder)
         return
     for batch in _steps(cache, pile):
-        if cache.arena.nodes[ROOT].axis == LEAF and len(batch.ids) > cache.shape.leaf_size:
-            _regrow(cache, np.array([ROOT]), batch, np.array([0, len(batch.ids)]))
+        size = len(batch.ids)
+        if size > cache.shape.leaf_size and cache.weight() == 1:
+            _regrow(cache, np.array([ROOT]), batch, np.array([0, size]))
             continue
-        slots, spilled = _locate(cache, batch), np.empty(len(batch.ids), bool)
-        cache.reserve(min(len(slots), len(cache.arena.nodes)))
-        if not edit.append(cache.work(1) * len(slots) / 32, cache.arena, batch, slots, spilled):
-            raise cache.table.damaged("it has a point that the points table lacked")
+        slots, fates = _locate(cache, batch), np.empty(size, np.uint8)
+        cache.reserve(min(size, len(cache.arena.nodes)))
+        worst = edit.append(cache.work(size) / 32, cache.arena, batch, slots, fates)
         cache.changed()
-        rows = spilled.nonzero()[0]
-        if len(rows):
+        if worst == edit.KNOWN:
+            raise cache.table.damaged("it has a point that the points table lacked")
+        if worst == edit.SPILLED:
+            rows = (fates == edit.SPILLED).nonzero()[0]
             rows = rows[slots[rows].argsort(kind="stable")]
             full, starts = np.unique(slots[rows], return_index=True)
             _regrow(cache, full, pick(batch, rows), np.append(starts, len(rows)))
-        _rebalance(cache, slots, pile.folder)
+        if worst != edit.COVERED:
+            _rebalance(cache, slots[fates != edit.COVERED], pile.folder)
 
 
 def delete(cache: Cache, pile: Pile) -> None:
@@ -57,23 +59,25 @@ def _steps(cache: Cache, pile: Pile) -> Iterator[Batch]:
     """The pile in batches whose leaves fit in the cache, with room made for each."""
     for batch in pile.drain(pile.limit):
         size = len(batch.ids)
-        step = size if cache.weight() <= cache.capacity else max(cache.piece // 4, 16)
+        if cache.weight() <= cache.capacity:
+            yield batch
+            continue
+        step = max(cache.piece // 4, 16)
         for start in range(0, size, step):
-            cache.make_room(0 if step == size else 4 * min(step, size))
-            yield pick(batch, slice(start, start + step)) if step < size else batch
+            cache.make_room(4 * min(step, size))
+            yield pick(batch, slice(start, start + step))
 
 
 def _locate(cache: Cache, batch: Batch) -> Array:
     slots = np.zeros(len(batch.ids), np.int64)
-    while True:
-        edit.locate(PATH_STEPS * len(slots), cache.arena, batch, slots)
-        if not cache.load_wanted():
-            return slots
+    while not edit.locate(PATH_STEPS * len(slots), cache.arena, batch, slots):
+        cache.load_wanted()
+    return slots
 
 
 def _refit(cache: Cache, slots: Array) -> None:
     """Bring the summaries of changed nodes and their ancestors up to date."""
-    slots = np.unique(slots) if len(slots) > 1 else slots
+    slots = np.array(sorted(set(slots.tolist())))
     slots = np.concatenate([slots, cache.arena.ledger["parent"][slots]])
     while True:
         edit.refit(cache.work(len(slots)), cache.arena, slots)
@@ -84,7 +88,7 @@ def _refit(cache: Cache, slots: Array) -> None:
 def _rebalance(cache: Cache, slots: Array, folder: str | None) -> None:
     while True:
         _refit(cache, slots)
-        slots = _highest(cache, cache.arena.crooked.nonzero()[0])
+        slots = _highest(cache, cache.marked(cache.arena.crooked))
         if not len(slots):
             return
         weights = cache.arena.ledger["weight"][slots]
@@ -124,6 +128,7 @@ def _regrow(
         order=np.empty(most, np.int64),
         stack=np.empty(MAX_DEPTH, np.int64),
         moments=np.empty((2, shape.dims)),
+        tray=order.new_tray(),
     )
     work = cache.work(leaves) * (1 + most // shape.leaf_size).bit_length()
     pile = empty_batch(most, shape.dims, shape.dtype)

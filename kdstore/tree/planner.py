@@ -12,9 +12,12 @@ from kdstore.tree.sketch import Sketch
 SCAN_DIMS = 12  # with fewer axes than this, the tree wins on any data
 PROBES = 8
 # Nanoseconds on a recent desktop core. Only their ratios matter, and only to speed.
-WALK_POINT, WALK_AXIS = 1.0, 0.1
-SCAN_POINT, SCAN_AXIS, READ_AXIS, SCAN_CALL = 0.3, 0.025, 0.1, 60_000
-SKETCH_AXIS, SKETCH_CALL = 8.0, 2e6
+WALK_POINT, WALK_AXIS, FETCH_AXIS = 0.5, 0.13, 0.15  # the last once a tree outgrows CPU_CACHE
+SCAN_POINT, SCAN_AXIS, SCAN_NEIGHBOR = 0.3, 0.013, 150
+READ_AXIS, SCAN_CALL = 0.08, 60_000  # a batch shares these
+SKETCH_AXIS, SKETCH_CALL = 9.0, 1e6
+CPU_CACHE = 24 << 20
+LIKELY_RANK = 32  # data that needs more is data on which a walk does far worse still
 
 
 class Planner:
@@ -44,9 +47,11 @@ class Planner:
         scored = (
             self._probe(job) if count > 8 * PROBES or eager else self._scored.get(_kind(job), 0)
         )
-        rank = self.sketch.rank if self.sketch else min(dims, 128)
+        rank = self.sketch.rank if self.sketch else min(dims, LIKELY_RANK)
         scanning = size * (SCAN_POINT + rank * (SCAN_AXIS + READ_AXIS / count)) + SCAN_CALL / count
-        gain = count * (scored * (WALK_POINT + WALK_AXIS * dims) - scanning)
+        scanning += SCAN_NEIGHBOR * job.k if _kind(job) >= 0 else 0
+        axis = WALK_AXIS + FETCH_AXIS * (size * cache.shape.point_bytes > CPU_CACHE)
+        gain = count * (scored * (WALK_POINT + axis * dims) - scanning)
         if gain <= 0:
             return None
         self._lost += gain

@@ -10,12 +10,12 @@ from kdstore.kernels.collect import FEW, Answers, Goal, new_pool
 from kdstore.kernels.distance import Gauge
 from kdstore.kernels.engine import Array
 from kdstore.tree.cache import ROOT, Cache
-from kdstore.tree.job import NO_LIMIT, NO_OFFSETS, Found, Job, offsets_of, runs
+from kdstore.tree.job import NO_LIMIT, Found, Job, offsets_of, runs
 
 SORT_FROM = 256  # fewer queries than this share too few leaves for their order to matter
 PART = 16384  # the most queries in one kernel call, so that Ctrl-C is heard
-FIRST_ROW = np.zeros(1, np.int64)
-NO_LABELS, NO_VALUES = np.empty(0, np.int32), np.empty(0)
+HANDFUL = 64
+FIRST_ROWS = [np.arange(count) for count in range(HANDFUL + 1)]
 
 Method = Callable[[Job, Goal, Answers], Any]
 
@@ -103,10 +103,10 @@ def walk(
             rows = _in_tree_order(cache, root, job.queries, rows, workers)
         if trace:
             trace.length[0] = 0
-        scored = sum(engine.spread(answer, _parts(rows, workers), workers))
-        wanted = int(np.count_nonzero(cache.arena.wanted))
-        if not wanted:
-            return scored
+        scored = engine.spread(answer, _parts(rows, workers), workers)
+        if min(scored, default=0) >= 0:
+            return sum(scored)
+        wanted = len(cache.marked(cache.arena.wanted))
         if bounded and cache.used + wanted * cache.block_bytes > cache.budget * 1.25:
             cache.arena.wanted[:] = False
             raise Overflow
@@ -117,25 +117,19 @@ def walk(
 
 
 class Shortcut:
-    """One query for a few neighbours, with as little Python around the kernel as can be."""
+    """A few queries for a few neighbours, with as little Python around the kernel as can be."""
 
     def __init__(self, cache: Cache) -> None:
         self.cache, self.axes = cache, _axes(cache, None)
-        self.pool, self.counts = new_pool(FEW), np.empty(1, np.int64)
+        self.pool = new_pool(FEW)
         self.kernels: dict[bool, Any] = {}  # by whether there is a gauge
 
-    def __call__(
-        self, query: Array, gauge: Gauge | None, goal: Goal, labels: bool, values: bool
-    ) -> Answers | None:
-        """The answers to `query`, (1, dims) float64 in C order; None if it needs a load."""
-        k = goal.k
-        codes = np.empty(k, np.int32) if labels else NO_LABELS
-        numbers = np.empty(k) if values else NO_VALUES
-        out = Answers(NO_OFFSETS, self.counts, np.empty(k), np.empty(k, np.int64), codes, numbers)
+    def __call__(self, queries: Array, gauge: Gauge | None, goal: Goal, out: Answers) -> bool:
+        """Answer `queries`, float64 in C order. False if any of them needs a load."""
         arena, axes = self.cache.arena, self.axes if gauge is None else None
-        args = arena, ROOT, query, FIRST_ROW, NO_LIMIT, gauge, goal, self.pool, out, None, axes
+        rows = FIRST_ROWS[len(queries)]
+        args = arena, ROOT, queries, rows, NO_LIMIT, gauge, goal, self.pool, out, None, axes
         kernel = self.kernels.get(gauge is None)
         if kernel is None:
             kernel = self.kernels[gauge is None] = search.search.bind(*args)
-        kernel(*args)
-        return out if self.counts[0] == k else None
+        return kernel(*args) >= 0

@@ -25,6 +25,7 @@ import numpy as np
 from kdstore.kernels import engine, scan
 from kdstore.kernels.collect import Answers, Goal, new_pool
 from kdstore.kernels.engine import Array
+from kdstore.kernels.lanes import LANES
 from kdstore.kernels.layout import Batch
 from kdstore.tree.job import Job
 
@@ -136,12 +137,14 @@ class Sketch:
         work = count * (size + 200 * job.queries.shape[1])
         workers = min(job.threads(work), count)
         block = max(1, min(SCORES_BYTES // self.matrix[0].nbytes, 256, -(-count // workers)))
-        local = threading.local()
+        local, stripe = threading.local(), scan.STRIPE
+        while stripe > LANES and size < 8 * goal.k * stripe:  # k stripes must be a small part
+            stripe //= 2
 
         def answer(at: int) -> int:
             if not hasattr(local, "scores"):
                 local.scores = np.empty((block, self.matrix.shape[1]), "f4")
-                stripes = np.empty(self.matrix.shape[1] // scan.STRIPE)
+                stripes = np.empty(self.matrix.shape[1] // stripe)
                 picks = np.empty(size + 1, np.int64)
                 local.sieve = scan.Sieve(stripes, np.empty(size), picks, np.empty(size))
             sketches, squares = _sketch(self._centred(job.queries[at : at + block]), self.axes)

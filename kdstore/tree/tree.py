@@ -24,7 +24,7 @@ class Tree:
         self.shortcut = search.Shortcut(self.cache)
 
     def has_shortcut(self, k: int) -> bool:
-        """Whether one query for k neighbours needs no plan, and its kernel is compiled."""
+        """Whether a few queries for k neighbours need no plan, and their kernel is compiled."""
         return 0 < k <= FEW and self.cache.shape.dims < SCAN_DIMS and engine.compiles(0)
 
     @property
@@ -36,10 +36,12 @@ class Tree:
         return self.cache.weight() <= max(self.cache.capacity, self.cache.piece)
 
     def find(self, job: Job) -> Found:
-        if len(job.queries) == 1 and job.limits is NO_LIMIT and self.has_shortcut(job.k):
-            goal = Goal(job.k, job.need, job.form)
-            if out := self.shortcut(job.queries, job.gauge, goal, job.labels, job.values):
-                return Found(np.array([0, job.k]), *out[2:])
+        count, k = len(job.queries), job.k
+        if count <= search.HANDFUL and job.limits is NO_LIMIT and self.has_shortcut(k):
+            out = job.answers(count * k)
+            done = self.shortcut(job.queries, job.gauge, Goal(k, job.need, job.form), out)
+            if done and min(out.counts.tolist()) == k:
+                return Found(np.arange(0, count * k + 1, k), *out[2:])
         if self.fits:
             return self.planner.solve(job)
         if 16 * len(job.queries) <= self.cache.piece:  # a few queries usually need little
