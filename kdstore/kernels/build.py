@@ -1,10 +1,11 @@
 """Build a balanced subtree by medians, and take one apart again."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from kdstore.kernels.engine import Array, helper, kernel
+from kdstore.kernels.lanes import LANES, larger, load, smaller, splat, store
 from kdstore.kernels.layout import (
     HIGH,
     LOW,
@@ -36,7 +37,8 @@ class Bench(NamedTuple):
     keys: Array  # one a point, as is order
     order: Array
     stack: Array
-    moments: Array  # two numbers an axis
+    flat: Array  # the coordinates of the points being built on, with LANES to spare at the end
+    spreads: Array
     tray: Tray
 
 
@@ -69,35 +71,38 @@ def summarize(arena: Arena, slot: int) -> bool:
 
 
 @helper
-def choose_axis(coords: Array, low: int, high: int, depth: int, bench: Bench) -> int:
-    dims = coords.shape[1]
+def spreads(dims: int, at: int, low: int, high: int, bench: Bench) -> Any:
+    """How widely some points spread on the axes from `at` on. Lanes past `dims` mean nothing."""
+    origin = load(bench.flat, bench.order[low] * dims + at)
+    a = b = splat(0.0)
+    for i in range(low, high):
+        x = load(bench.flat, bench.order[i] * dims + at) - origin
+        if bench.rule == RANGE:
+            a, b = smaller(a, x), larger(b, x)
+        else:
+            a, b = a + x, b + x * x
+    return b - a if bench.rule == RANGE else b - a * (a / float(high - low))
+
+
+@helper
+def choose_axis(dims: int, low: int, high: int, depth: int, bench: Bench) -> int:
     if bench.rule == CYCLE:
         return depth % dims
-    a, b, origin = bench.moments[0], bench.moments[1], coords[bench.order[low]]
-    for axis in range(dims):
-        a[axis] = b[axis] = 0.0
-    for i in range(low, high):
-        point = coords[bench.order[i]]
-        for axis in range(dims):
-            x = np.float64(point[axis]) - np.float64(origin[axis])
-            if bench.rule == RANGE:
-                a[axis], b[axis] = min(a[axis], x), max(b[axis], x)
-            else:
-                a[axis], b[axis] = a[axis] + x, b[axis] + x * x
     best, widest = 0, -1.0
     for axis in range(dims):
-        spread = b[axis] - a[axis]
-        if bench.rule == VARIANCE:
-            spread = np.sqrt(max(b[axis] - a[axis] * (a[axis] / (high - low)), 0.0))
-        if spread / bench.scale[axis] > widest:
-            best, widest = axis, spread / bench.scale[axis]
+        if axis % LANES == 0:
+            store(bench.spreads, 0, spreads(dims, axis, low, high, bench))
+        spread = bench.spreads[axis % LANES]
+        spread = (spread if bench.rule == RANGE else np.sqrt(max(spread, 0.0))) / bench.scale[axis]
+        if spread > widest:
+            best, widest = axis, spread
     return best
 
 
 @helper
 def branch(arena: Arena, slot: int, batch: Batch, low: int, high: int, bench: Bench) -> int:
     """Make a slot an inner node on the median of `order[low:high]`, and return where that is."""
-    axis = choose_axis(batch.coords, low, high, arena.ledger[slot].depth, bench)
+    axis = choose_axis(batch.coords.shape[1], low, high, arena.ledger[slot].depth, bench)
     for i in range(low, high):
         bench.keys[i] = batch.coords[bench.order[i], axis]
     middle = low + (high - low) // 2

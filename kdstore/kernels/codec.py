@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kdstore.kernels.engine import Array, helper, kernel
+from kdstore.kernels.lanes import assume
 from kdstore.kernels.layout import (
     LEAF,
     MAX_DEPTH,
@@ -71,6 +72,7 @@ def pack(arena: Arena, slots: Array, value_words: Array, out: Packed) -> None:
         head.right_id = arena.ledger[node.child + 1].row if inner else 0
         size, base = 1 if inner else node.count, first_place(arena, slot)
         for axis in range(arena.boxes.shape[2]):
+            assume(at >= 0)
             for lane in range(size):
                 out.points[at + lane] = coordinate(arena, slot, lane, axis)
             at += size

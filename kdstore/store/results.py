@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -175,7 +176,7 @@ class NeighborLists:
         if name not in ("ids", "distances", "labels", "values", "points", "meta"):
             raise AttributeError(name)
         column, ends = getattr(self._hits, name), self.offsets.tolist()
-        vars(self)[name] = [column[ends[i] : ends[i + 1]] for i in range(len(self))]
+        vars(self)[name] = [column[start:end] for start, end in itertools.pairwise(ends)]
         return vars(self)[name]
 
     def flat(self) -> tuple[Array, Array, Neighbors]:

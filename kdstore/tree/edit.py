@@ -6,6 +6,7 @@ import numpy as np
 
 from kdstore.kernels import build, edit, order
 from kdstore.kernels.engine import Array
+from kdstore.kernels.lanes import LANES
 from kdstore.kernels.layout import MAX_DEPTH, POINT, Batch, empty_batch
 from kdstore.tree.cache import ROOT, Cache
 from kdstore.tree.pile import Pile, join, pick
@@ -127,11 +128,13 @@ def _regrow(
         keys=np.empty(most),
         order=np.empty(most, np.int64),
         stack=np.empty(MAX_DEPTH, np.int64),
-        moments=np.empty((2, shape.dims)),
+        flat=np.zeros(most * shape.dims + LANES, shape.dtype),
+        spreads=np.empty(LANES),
         tray=order.new_tray(),
     )
     work = cache.work(leaves) * (1 + most // shape.leaf_size).bit_length()
-    pile = empty_batch(most, shape.dims, shape.dtype)
+    coords = bench.flat[:-LANES].reshape(most, shape.dims)
+    pile = empty_batch(most, 0, shape.dtype)._replace(coords=coords)
     build.regrow(work, cache.arena, roots, extra, offsets, pile, bench, levels)
     cache.changed()
 

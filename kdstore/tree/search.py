@@ -90,6 +90,9 @@ def walk(
     Overflow when the cache is over its budget.
     """
     rows, weight = np.arange(len(job.queries)), cache.weight(root)
+    if len(out.offsets):  # counted already, so those with nothing to find can sit this out
+        out.counts[:] = 0
+        rows = np.diff(out.offsets).nonzero()[0]
     steps = steps_a_query(cache, weight, goal.k)
     axes = None if trace else _axes(cache, job.gauge)
 
