@@ -235,20 +235,24 @@ def holds(arena: Arena, slot: int) -> bool:
     return arena.nodes[slot].child != 0 or arena.nodes[slot].block != 0
 
 
+@helper
+def can_go(arena: Arena, slot: int, pinned: Array) -> bool:
+    child = arena.nodes[slot].child
+    needed = pinned[slot] or not holds(arena, slot)
+    for side in range(2 if child != 0 else 0):
+        needed = needed or pinned[child + side] or holds(arena, child + side)
+    return not needed
+
+
 @kernel
 def evict(arena: Arena, pinned: Array, excess: int, pair_bytes: int, block_bytes: int) -> None:
-    """Free `excess` bytes, from the bottom of the tree up. No node may be dirty."""
+    """Free `excess` bytes, going round the slots. No node may be dirty."""
     tally = arena.tally[0]
-    idle = 0
-    while excess > 0 and idle < tally.end:
+    for _ in range(tally.end):
         slot = tally.hand = (tally.hand + 1) % tally.end
-        child = arena.nodes[slot].child
-        needed = pinned[slot] or not holds(arena, slot)
-        for side in range(2 if child != 0 else 0):
-            needed = needed or pinned[child + side] or holds(arena, child + side)
-        if needed:
-            idle += 1
-        else:
-            idle = 0
-            excess -= pair_bytes if child != 0 else block_bytes
+        while slot >= 0 and can_go(arena, slot, pinned):  # a parent goes with its last child
+            excess -= pair_bytes if arena.nodes[slot].child != 0 else block_bytes
             release(arena, slot, arena.ledger[slot].row, False)
+            slot = arena.ledger[slot].parent
+        if excess <= 0:
+            return

@@ -195,7 +195,7 @@ class Queries(Searches):
             if len(points) != 1:
                 raise InputError(f"explain follows one query, not {len(points):,}. Give one point")
             loaded = self._tree.cache.loaded
-            tree, job = self._job(points, validate.count("k", k), Ask(p, where))
+            tree, job = self._job(points, validate.count("k", k), Ask(p), self._conditions(where))
             method, found, scored, steps = trace(tree, job._replace(k=job.k or 1))
             keys = np.array([step.id for step in steps if step.id is not None], np.int64)
             names = self._origin(keys).names

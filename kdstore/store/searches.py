@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kdstore import metrics
+from kdstore.kernels import engine
 from kdstore.kernels.collect import ANY, FEW, LABELLED, VALUED, Answers, Goal
 from kdstore.kernels.engine import Array
 from kdstore.storage import points as table
@@ -18,11 +19,14 @@ from kdstore.store.filters import Where
 from kdstore.store.reads import INDEXED, Reads
 from kdstore.store.results import Neighbors, Origin
 from kdstore.tree import edit
-from kdstore.tree.job import NO_LIMIT, NO_OFFSETS, Found, Job
+from kdstore.tree.job import NO_LIMIT, NO_OFFSETS, Found, Job, offsets_of, runs
 from kdstore.tree.pile import pick
 from kdstore.tree.tree import Tree
 
+Conditions = tuple[Condition, ...]
+
 ALL = sys.maxsize
+NEARBY = 2048  # the most neighbours that are tested against a filter one query at a time
 NEEDS = {None: ANY, "label": LABELLED, "value": VALUED}
 NO_LABELS, NO_VALUES = np.empty(0, np.int32), np.empty(0)
 
@@ -54,6 +58,8 @@ def _goals(form: int) -> list[Goal]:
 class Searches(Reads):
     # For `_nearest_one`: the clock and the space that the rest was prepared for.
     _ready: tuple[Any, ...] = (None, None)
+    _views_pay = True  # whether the last tree of a filter's matches was used a second time
+    _tried: tuple[Any, ...] = ()  # the last few filters that `_try_nearby` has seen, by the clock
 
     def _queries(self, q: Any) -> tuple[Array, bool]:
         return inputs.queries(q, self._space)
@@ -104,12 +110,13 @@ class Searches(Reads):
         self._ready = state.clock, space, query, gauge, _goals(form), origin, counts
         return True
 
-    def _source(self, where: tuple[Condition, ...], without: Array | None) -> tuple[Tree, int]:
+    def _source(self, where: Conditions, without: Array | None) -> tuple[Tree, int]:
         """The tree to search, and its size. A filter gets a tree of just the points that match."""
         self._settle()
         if not where and without is None:
             return self._tree, self._state.points
         source = self._views.pop(where, None) if without is None else None
+        self._views_pay = source is not None
         if source is None:
             view = Tree(self._tree.cache.shape, self._budget)
             pile = edit.new_pile(view.cache, None if self._db.protected else self._db.folder)
@@ -124,12 +131,11 @@ class Searches(Reads):
             self._views[where] = source
         return source
 
-    def _job(self, points: Array, k: int, ask: Ask) -> tuple[Tree, Job]:
+    def _job(self, points: Array, k: int, ask: Ask, where: Conditions) -> tuple[Tree, Job]:
         space, state, need = self._space, self._state, ask.need
         gauge, form = space.measure(validate.order_or_none(ask.p, space.metric))
         workers = None if ask.workers is None else validate.count("workers", ask.workers)
         limits = NO_LIMIT if ask.radius is None else _limits(ask.radius, len(points), form)
-        where = self._conditions(ask.where)
         eligible = {None: state.points, "label": state.labelled, "value": state.valued}[need]
         if eligible < state.points and (where or ask.without is not None):
             where += self._conditions([(need, "!=", None)])
@@ -144,7 +150,10 @@ class Searches(Reads):
         self, points: Array, k: int, ask: Ask, form: int | None = None
     ) -> tuple[Found, int]:
         """What is found, and how many points that is for each query when there is no radius."""
-        tree, job = self._job(points, k, ask)
+        where = self._conditions(ask.where)
+        if where and (answer := self._try_nearby(points, k, ask, where, form)):
+            return answer
+        tree, job = self._job(points, k, ask, where)
         if not len(points) or (k and not job.k):
             found = Found(np.zeros(len(points) + 1, np.int64), *job.answers(0)[2:])
         else:
@@ -153,6 +162,36 @@ class Searches(Reads):
         if ask.radius is None and len(found.keys) != len(points) * job.k:
             raise self._nodes.damaged("it has fewer points than the store")
         return found, job.k
+
+    def _try_nearby(
+        self, points: Array, k: int, ask: Ask, where: Conditions, form: int | None
+    ) -> tuple[Found, int] | None:
+        """Answer a few queries by testing their unfiltered neighbours, if enough of those match.
+
+        A tree of the matches takes a pass over all points. That is wasted on a filter that is used
+        once: in a short process, or in a loop that changes the filter or the store each time.
+        """
+        if where in self._views or (self._views_pay and engine.compiles(0)):
+            return None
+        mark = self._state.clock, where
+        if not 0 < len(points) <= 16 or self._state.points <= NEARBY or mark in self._tried:
+            return None
+        self._tried = (mark, *self._tried[:30])
+        wanted = k or ALL
+        for width in sorted({min(4 * wanted + 16, NEARBY), NEARBY}):
+            found, _ = self._search(points, width, ask._replace(where=None), form)
+            among = Condition("id", None, "in", (("number", (*found.keys.tolist(), 0)),))
+            pages = table.pages(self._db, ("id",), (*where, among), ALL)
+            matching = {key for page in pages for key in page["id"]}
+            matches = np.array([key in matching for key in found.keys.tolist()], bool)
+            before = offsets_of(matches)[found.offsets]
+            sizes, counts = np.diff(found.offsets), np.diff(before)
+            if ((counts >= wanted) | (sizes < width)).all():
+                counts = np.minimum(counts, wanted)
+                return found.take(matches.nonzero()[0][runs(before[:-1], counts)], counts), int(
+                    counts[0]
+                )
+        return None
 
     def _origin(self, keys: Array, codes: Array = NO_LABELS) -> Origin:
         state, settings, names = self._state, self._settings, None

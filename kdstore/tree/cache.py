@@ -114,11 +114,11 @@ class Cache:
             getattr(new, name)[2 * pairs :][:top] = getattr(old, name)[slots:][:top]
         if new.coords is not old.coords:
             new.coords[: top * self.shape.dims] = old.coords[: top * self.shape.dims]
-        new.nodes["axis"][slots:] = FREE
         # What was free stays on top of the stacks, so that memory in use is used again first.
-        free = [*range(2 * pairs - 2, slots - 2, -2), *old.free_pairs[: tally.pairs]]
+        free = np.append(np.arange(2 * pairs - 2, slots - 2, -2), old.free_pairs[: tally.pairs])
         new.free_pairs[: len(free)], new.tally["pairs"] = free, len(free)
-        free = [*range(blocks - 1, len(old.free_blocks) - 1, -1), *old.free_blocks[: tally.blocks]]
+        unused = np.arange(blocks - 1, len(old.free_blocks) - 1, -1)
+        free = np.append(unused, old.free_blocks[: tally.blocks])
         new.free_blocks[: len(free)], new.tally["blocks"] = free, len(free)
         self._adopt(new)
 

@@ -80,32 +80,35 @@ def _within(found: Found, rows: Array, limits: Array) -> tuple[Array, Found]:
     return rows[counts > 0], found.take(kept, counts[counts > 0])
 
 
+def _deal(target: Found, filled: Array, rows: Array, found: Found, chosen: Array) -> None:
+    """Add the `chosen` of the lists in `found`, which answer `rows`, to those in `target`."""
+    rows, sizes = rows[chosen], np.diff(found.offsets)[chosen]
+    sources, places = runs(found.offsets[:-1][chosen], sizes), runs(filled[rows], sizes)
+    filled[rows] += sizes
+    for column, source in zip(target[1:], found[1:], strict=True):
+        if len(source):
+            column[places] = source[sources]
+
+
 def _merge(job: Job, parts: list[tuple[Array, Found]]) -> Found:
+    """Most queries were answered by one piece. The lists of the rest are pooled and sorted."""
     counts, sources = np.zeros((2, len(job.queries)), np.int64)
     for rows, found in parts:
         counts[rows] += np.diff(found.offsets)
         sources[rows] += 1
-    offsets = offsets_of(counts)
-    merged = Found(offsets, *job.answers(offsets[-1] if job.k else 0)[2:])
     if not job.k:
-        return merged
-    filled = offsets[:-1].copy()
+        return Found(offsets_of(counts), *job.answers(0)[2:])
+    mixed, kept = sources > 1, np.minimum(counts, job.k)
+    merged, pooled = (
+        Found(offsets_of(c), *job.answers(c.sum())[2:]) for c in (kept, counts * mixed)
+    )
+    merged_ends, pooled_ends = merged.offsets[:-1].copy(), pooled.offsets[:-1].copy()
     while parts:
         rows, found = parts.pop()
-        sizes = np.diff(found.offsets)
-        places = runs(filled[rows], sizes)
-        filled[rows] += sizes
-        for target, source in zip(merged[1:], found[1:], strict=True):
-            if len(source):
-                target[places] = source
-    mixed = sources > 1
-    places = runs(offsets[:-1][mixed], counts[mixed])
-    sums, ranked, tray = merged.distances[places], places.copy(), order.new_tray()
-    order.sort_runs(100 * len(places), sums, ranked, merged.keys, offsets_of(counts[mixed]), tray)
-    for column in merged[1:]:
-        if len(column):
-            column[places] = column[ranked]
-    extra = np.maximum(counts - job.k, 0)
-    kept = np.ones(offsets[-1], bool)
-    kept[runs(offsets[1:] - extra, extra)] = False
-    return merged.take(kept, counts - extra)
+        _deal(merged, merged_ends, rows, found, ~mixed[rows])
+        _deal(pooled, pooled_ends, rows, found, mixed[rows])
+    sums, ranked = pooled.distances.copy(), np.arange(len(pooled.keys))
+    order.sort_runs(100 * len(sums), sums, ranked, pooled.keys, pooled.offsets, order.new_tray())
+    best = pooled.take(ranked[runs(pooled.offsets[:-1], kept * mixed)], kept * mixed)
+    _deal(merged, merged_ends, np.arange(len(mixed)), best, mixed)
+    return merged

@@ -1,12 +1,13 @@
 """Drive the search kernel over a subtree: order the queries, spread them, load what they miss."""
 
+import threading
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from kdstore.kernels import engine, search
-from kdstore.kernels.collect import FEW, Answers, Goal, new_pool
+from kdstore.kernels.collect import FEW, Answers, Goal, Pool, new_pool
 from kdstore.kernels.distance import Gauge
 from kdstore.kernels.engine import Array
 from kdstore.tree.cache import ROOT, Cache
@@ -16,6 +17,8 @@ SORT_FROM = 256  # fewer queries than this share too few leaves for their order 
 PART = 16384  # the most queries in one kernel call, so that Ctrl-C is heard
 HANDFUL = 64
 FIRST_ROWS = [np.arange(count) for count in range(HANDFUL + 1)]
+
+_local = threading.local()
 
 Method = Callable[[Job, Goal, Answers], Any]
 
@@ -48,6 +51,15 @@ def steps_a_query(cache: Cache, weight: int, k: int) -> float:
     dims = cache.shape.dims
     leaves = min(weight, 2 ** min(dims, 40) + k // 8)
     return leaves * dims * cache.width * 0.6 + 40 * k + 200
+
+
+def pool_for(k: int) -> Pool:
+    """Working memory for this thread. Making it costs more than a query, so the usual is kept."""
+    if k > FEW:
+        return new_pool(k)
+    if not hasattr(_local, "pool"):
+        _local.pool = new_pool(FEW)
+    return _local.pool
 
 
 def _axes(cache: Cache, gauge: Gauge | None) -> tuple[int, ...] | None:
@@ -97,7 +109,7 @@ def walk(
     axes = None if trace else _axes(cache, job.gauge)
 
     def answer(part: Array) -> int:
-        args = job.queries, part, job.limits, job.gauge, goal, new_pool(goal.k), out, trace
+        args = job.queries, part, job.limits, job.gauge, goal, pool_for(goal.k), out, trace
         return search.search(steps * len(rows), cache.arena, root, *args, axes)
 
     while True:
@@ -109,12 +121,12 @@ def walk(
         scored = engine.spread(answer, _parts(rows, workers), workers)
         if min(scored, default=0) >= 0:
             return sum(scored)
-        wanted = len(cache.marked(cache.arena.wanted))
-        if bounded and cache.used + wanted * cache.block_bytes > cache.budget * 1.25:
+        wanted = cache.marked(cache.arena.wanted)
+        if bounded and cache.used + len(wanted) * cache.block_bytes > cache.budget * 1.25:
             cache.arena.wanted[:] = False
             raise Overflow
         rows = rows[out.counts[rows] < 0]
-        cache.load_wanted()
+        cache.load(wanted)
         if len(rows) >= 2 * weight and not bounded:  # they will want nearly all of it
             cache.load_subtrees(np.array([root]))
 

@@ -23,11 +23,12 @@ from typing import Any
 import numpy as np
 
 from kdstore.kernels import engine, scan
-from kdstore.kernels.collect import Answers, Goal, new_pool
+from kdstore.kernels.collect import Answers, Goal
 from kdstore.kernels.engine import Array
 from kdstore.kernels.lanes import LANES
 from kdstore.kernels.layout import Batch
 from kdstore.tree.job import Job
+from kdstore.tree.search import pool_for
 
 SAMPLE = 2048
 RANKS = (16, 32, 64, 96, 128, 192)
@@ -160,7 +161,7 @@ class Sketch:
                 job.limits,
                 job.gauge,
                 goal,
-                new_pool(goal.k),
+                pool_for(goal.k),
                 local.sieve,
                 out,
             )

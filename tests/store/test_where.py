@@ -115,3 +115,25 @@ def test_a_repeated_filter_follows_changes_from_any_handle(mixed, closing):
 def test_equal_operands_of_different_types_are_different_filters(mixed):
     found = [mixed.nearest([0], where=[("x", "==", one)]).ids[0] for one in (1, True, "1", 1.0)]
     assert found == [0, 5, 4, 0]
+
+
+@pytest.mark.parametrize("every", [2, 40, 1500], ids=["common", "scarce", "rare"])
+def test_a_filter_that_changes_with_each_query_equals_a_linear_scan(every):
+    rng = np.random.default_rng(4)
+    points, ids = rng.integers(0, 40, (3000, 2)), np.arange(3000)
+    with kdstore.create(":memory:", 2) as store:
+        store.insert(points, ids % 3, meta=[{"rest": id % every} for id in ids.tolist()])
+        for turn, k in enumerate([1, 1, 5, 40, 600, 5000]):
+            queries, kept = points[turn : turn + 3], ids[(ids % every == 0) & (ids != turn)]
+            sums = ((queries[:, None] - points[kept]) ** 2).sum(axis=2)
+            ranked = kept[sums.argsort(axis=1, kind="stable")]
+            fresh = ([("rest", "==", 0), ("id", "not in", [turn, -n])] for n in range(1, 5))
+            hits = store.nearest(queries, k, where=next(fresh))
+            assert hits.ids.tolist() == ranked[:, :k].tolist()
+            assert hits.labels.tolist() == (ranked[:, :k] % 3).tolist()
+            counts = (sums <= 25).sum(axis=1)
+            assert store.count(queries, 5, where=next(fresh)).tolist() == counts.tolist()
+            lists = store.within(queries, 5, limit=k, where=next(fresh)).ids
+            assert [found.tolist() for found in lists] == [
+                row[: min(k, count)].tolist() for row, count in zip(ranked, counts, strict=True)
+            ]
