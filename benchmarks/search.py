@@ -125,6 +125,7 @@ def ranges(run: Run) -> None:
         if run.wants(name := f"nearest, k=10, p={p}"):
             run.race(name, queries, batch(store, 10, p=p), peers.nearest(10, p=p), 2)
     names = [f"cities, haversine {call}" for call in ("k=1", "k=10", "within 20 km")]
+    names.append(f"{names[-1]}, the peer too sorting by distance")
     if run.wants(*names) and run.has_data():
         points, queries, *_ = datasets.cities(run, 50_000)
         store = run.store(points, {"metric": "haversine"})
@@ -133,10 +134,11 @@ def ranges(run: Run) -> None:
             for leaf in (10, 40)
         }
 
-        def ball_trees(method: str, argument: float, read: Any) -> dict[str, Entrant]:
+        def ball_trees(method: str, argument: float, read: Any, **more: Any) -> dict[str, Entrant]:
+            calls = {label: partial(getattr(tree, method), **more) for label, tree in trees.items()}
             return {
-                label: Entrant(lambda q, t=tree: getattr(t, method)(np.radians(q), argument), read)
-                for label, tree in trees.items()
+                label: Entrant(lambda q, call=call: call(np.radians(q), argument), read)
+                for label, call in calls.items()
             }
 
         for name, k in zip(names, (1, 10), strict=False):
@@ -144,6 +146,9 @@ def ranges(run: Run) -> None:
             run.race(name, queries, batch(store, k), rivals, 10)
         rivals = ball_trees("query_radius", 20 / EARTH_KM, lengths)
         run.race(names[2], queries, _within(store, 20), rivals, 10)
+        alike = {"return_distance": True, "sort_results": True}
+        rivals = ball_trees("query_radius", 20 / EARTH_KM, lambda a: lengths(a[0]), **alike)
+        run.race(names[3], queries, _within(store, 20), rivals, 10)
 
 
 def filtered(run: Run) -> None:

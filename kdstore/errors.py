@@ -1,6 +1,7 @@
 """The errors that kdstore raises. Each also derives from the built-in that fits."""
 
 import importlib
+from collections.abc import Iterable
 from types import ModuleType
 
 
@@ -69,6 +70,15 @@ class StateError(KdstoreError, RuntimeError):
 
 class MissingExtraError(KdstoreError, ImportError):
     """A feature needs an optional package."""
+
+
+def suggestion(word: str, choices: Iterable[str]) -> str:
+    """A sentence to append to an error, if one of `choices` is close to `word`."""
+    import difflib
+
+    by_folded = {choice.casefold(): choice for choice in choices}
+    close = difflib.get_close_matches(word.casefold(), by_folded, n=1)
+    return f" Did you mean {by_folded[close[0]]!r}?" if close else ""
 
 
 def require(module: str, extra: str) -> ModuleType:

@@ -87,3 +87,12 @@ def test_the_tutorial_prints_what_it_says(clone):
     python = doctest.DocTestParser().get_doctest(TUTORIAL, {}, "tutorial", None, 0)
     outcome = doctest.DocTestRunner().run(python)
     assert outcome.attempted and not outcome.failed
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/api.md"])
+def test_the_first_python_example_runs(page, clone, capsys):
+    text = (ROOT / page).read_text(encoding="utf-8")
+    if command := re.search(r"kdstore import [^&]*", text):
+        run_line(command[0])
+    exec(re.search(r"```python\n(.*?)```", text, re.DOTALL)[1])
+    assert "'GB'" in capsys.readouterr().out

@@ -261,5 +261,6 @@ def rescale(store_file: StoreFile, scale: str) -> None:
     """
     divisors = scale if scale == "std" else NUMBERS.convert(scale, None, None)
     with store_file.open() as store:
-        store.rescale(divisors)
+        with progress("rescaling", "points") as report:
+            store.rescale(divisors, report)
         note("the divisors are now " + ",".join(f"{one:.6g}" for one in store.scale or [1]))

@@ -9,8 +9,8 @@ from typing import Any
 import click
 
 from kdstore import __version__
-from kdstore.cli.terminal import printable, suggestion
-from kdstore.errors import KdstoreError
+from kdstore.cli.terminal import printable
+from kdstore.errors import KdstoreError, suggestion
 
 # Heading in --help -> verb -> its module. A module is imported only when one of its verbs runs.
 SECTIONS = {

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from kdstore import Store
-from kdstore.cli.terminal import counted, suggestion
-from kdstore.errors import InputError
+from kdstore.cli.terminal import counted
+from kdstore.errors import InputError, suggestion
 
 Condition = tuple[str, str, Any]
 

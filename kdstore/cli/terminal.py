@@ -1,7 +1,7 @@
 """The two output streams: data on stdout; notes and progress bars on stderr."""
 
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -47,14 +47,6 @@ def note(message: str) -> None:
 def counted(number: int, noun: str) -> str:
     """As in `1 point` and `6,204 points`."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def suggestion(word: str, choices: Iterable[str]) -> str:
-    """A sentence to append to an error, if one of `choices` is close to `word`."""
-    import difflib
-
-    close = difflib.get_close_matches(word, list(choices), n=1)
-    return f" Did you mean {close[0]!r}?" if close else ""
 
 
 @contextmanager

@@ -1,10 +1,10 @@
 """Find a table's columns from what a user typed: names, numbers from 1, and ranges."""
 
-import difflib
 import re
 from collections import defaultdict
 from collections.abc import Sequence
 
+from kdstore.errors import suggestion
 from kdstore.files.table import Reading, Table, fold, listed, shown
 
 Spec = str | int | Sequence[str | int]
@@ -67,8 +67,7 @@ class Names:
                     f"{len(self.titles)}"
                 )
             return range(first - 1, last)
-        close = difflib.get_close_matches(fold(str(part)), self._folded, n=1)
-        hint = f" Did you mean {shown(self.titles[self._folded[close[0]][0]])}?" if close else ""
+        hint = suggestion(str(part), self.titles)
         raise self._reading.error(
             f"there is no column {shown(part)} for {flag}; it has {listed(self.titles)}.{hint}"
         )

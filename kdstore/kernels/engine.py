@@ -32,7 +32,7 @@ def helper(function: F) -> F:
 
 def compiles(work: float) -> bool:
     """Whether a job of `work` steps runs compiled: it, and all before it, pay for the import."""
-    if mode != "auto":
+    if mode in ("always", "never"):
         return mode == "always"
     return _spent + work * STEP_SECONDS >= IMPORT_SECONDS
 

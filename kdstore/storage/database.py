@@ -7,7 +7,7 @@ import sqlite3
 import threading
 import time
 import weakref
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,7 @@ from kdstore.storage import dates
 MEMORY, TEMPORARY = ":memory:", ""  # SQLite's names for databases that are gone once closed
 READ_PATIENCE = 30.0  # readers are held up only while SQLite recovers or removes the WAL
 LARGE_COMMIT = 500  # rows
-SHORT_WAL, LONG_WAL = 1000, 16_000  # pages
+SHORT_WAL, LONG_WAL = 1000, 25_000  # pages
 
 _open: "weakref.WeakSet[Database]" = weakref.WeakSet()
 _held: list["Database"] = []  # locked for the length of a fork
@@ -39,6 +39,7 @@ class Database:
     def __init__(self, path: str, readonly: bool = False, timeout: float = 30, cache: int = 0):
         self.path, self.timeout, self.cache = path, timeout, cache
         self._twins: weakref.WeakSet[Database] = weakref.WeakSet()
+        self.in_child: Callable[[], None] = lambda: None  # for the owner: runs after a fork
         self._resumable = False  # its snapshot may be given up at a fork
         self.on_disk = path not in (MEMORY, TEMPORARY)
         self.folder = os.path.dirname(path) if self.on_disk else None
@@ -98,7 +99,7 @@ class Database:
             f"query_only = {self.readonly}",
             "synchronous = FULL",
             f"cache_size = -{max(2000, self.cache // 1024)}",
-            f"journal_size_limit = {64 << 20}",
+            f"journal_size_limit = {128 << 20}",
         ):
             self._patiently(f"PRAGMA {pragma}", READ_PATIENCE)
         return connection
@@ -277,11 +278,13 @@ def _after_fork() -> None:
 
 
 def _in_child() -> None:
-    for db in list(_open):
-        if db._connection is not None and (db.on_disk or db not in _held):
+    databases = list(_open)
+    for db in databases:
+        shared = db.on_disk or (db.path == TEMPORARY and db.engaged)
+        if db._connection is not None and (shared or db not in _held):
             import ctypes
 
-            # Closing it, even at exit, would roll back the parent's work in shared memory.
+            # Closing it, even at exit, would roll back the parent's work in the files they share.
             ctypes.pythonapi.Py_IncRef(ctypes.py_object(db._cursor))
             db._connection = db._cursor = None
             db.engaged, db.closed = False, db.closed or not db.on_disk
@@ -290,6 +293,8 @@ def _in_child() -> None:
         if db not in _held:
             db.lock = threading.RLock()
     _after_fork()
+    for db in databases:
+        db.in_child()
 
 
 if hasattr(os, "register_at_fork"):

@@ -1,6 +1,5 @@
 """Check a `where` argument against what a store holds, and turn it into conditions."""
 
-import difflib
 import numbers
 import re
 from collections.abc import Iterator, Mapping
@@ -8,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from kdstore.errors import InputError
+from kdstore.errors import InputError, suggestion
 from kdstore.storage import dates
 from kdstore.storage.where import ORDERINGS, Condition
 from kdstore.store import inputs
@@ -41,13 +40,10 @@ def _column(
         raise InputError(
             f"{brief(name)} is an axis, which where can't test. Use in_box, or the verb box"
         )
-    close = difflib.get_close_matches(str(name), known, 1)
-    hint = (
-        f"Did you mean {brief(close[0])}?"
-        if close
-        else f"It has {', '.join(map(brief, known[:20]))}"
+    raise InputError(
+        f"this store has never seen a field {brief(name)}; it has "
+        f"{', '.join(map(brief, known[:20]))}.{suggestion(str(name), known)}"
     )
-    raise InputError(f"this store has never seen a field {brief(name)}. {hint}")
 
 
 def _operand(value: Any) -> tuple[str, Any]:

@@ -62,6 +62,7 @@ class Handle:
         self._names = Lexicon(self._fetch_names, False, self._budget // 4)
         self._shape: Shape | None = None  # None until the file has been read, and after a failure
         self._rows_loaded = 0
+        db.in_child = self._views.clear  # a large view's temporary file stays the parent's
         db.doubt()
         self._read(lambda: None)
 

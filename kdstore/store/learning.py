@@ -1,12 +1,11 @@
 """The Store's predictions and their scoring: checks the input, then calls kdstore.learning."""
 
-import difflib
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
-from kdstore.errors import InputError, ReadOnlyError
+from kdstore.errors import InputError, ReadOnlyError, suggestion
 from kdstore.kernels.engine import Array
 from kdstore.learning import holdout, scores, tuning, votes
 from kdstore.learning.holdout import Examples, Units
@@ -317,9 +316,10 @@ class Learning(Queries, Writes):
         if len(columns.get("id") or ()) == 1:
             fields.setdefault(columns["id"][0], "id")
         if not isinstance(group, str) or group not in fields:
-            close = difflib.get_close_matches(str(group), fields, 1)
-            hint = f"did you mean {close[0]!r}?" if close else f"choose from {list(fields)}"
-            raise InputError(f"group is {group!r}, which is not a field of this store; {hint}")
+            raise InputError(
+                f"group is {group!r}, which is not a field of this store; choose from "
+                f"{list(fields)[:20]}.{suggestion(str(group), fields)}"
+            )
         return fields[group]
 
 

@@ -172,7 +172,7 @@ class Upkeep(Writes):
                     progress(state.points, max(total, state.points))
             self._settle()  # these points have old stamps, so later writes can't tell they wait
 
-    def rescale(self, scale: Any) -> None:
+    def rescale(self, scale: Any, progress: Progress = None) -> None:
         """Set the divisor of each axis: numbers, "std" for the points' spread, or None for none.
 
         This rebuilds the tree and clears the saved settings of `tune`.
@@ -187,7 +187,7 @@ class Upkeep(Writes):
                     "divided by this scale, a coordinate would pass 1e150. Use a larger one"
                 )
             self._set(scale=divisors, saved={})
-            self.rebuild()
+            self.rebuild(progress)
 
     def _spread(self) -> tuple[Array, Array]:
         """Each axis's standard deviation, 1 where it is constant, and its largest size."""

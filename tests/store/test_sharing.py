@@ -162,6 +162,21 @@ def test_a_fork_inside_a_transaction_is_refused_in_the_child_and_harmless_to_the
     assert store.check() == []
 
 
+@needs_fork
+def test_both_sides_of_a_fork_can_repeat_a_filter_that_outgrew_the_cache(tmp_path, rng):
+    points, odd = rng.random((4000, 2)), [("label", "==", 1)]
+    with kdstore.create(tmp_path / "s.db", 2, leaf_size=4, cache_mb=0.05) as store:
+        store.insert(points, np.arange(4000) % 2)
+
+        def search():
+            assert store.nearest(points[:20]).ids[:, 0].tolist() == list(range(20))
+            assert (store.nearest(points[1::2], where=odd).ids[:, 0] == np.arange(1, 4000, 2)).all()
+
+        search()
+        assert_succeed(start(search))
+        search()
+
+
 def test_a_pickled_handle_writes_to_the_same_file_from_a_worker(make, reopen):
     store = make()
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
