@@ -195,7 +195,7 @@ def test_a_read_only_store_can_be_tuned_but_not_saved_to(data, tmp_path):
         ({"folds": 4}, "only 3 points"),
         ({"folds": 3, "group": "label"}, "only 2 groups"),
         ({"group": "site"}, "one group"),
-        ({"group": "sight"}, "did you mean 'site'"),
+        ({"group": "sight"}, "Did you mean 'site'"),
         ({"target": "value"}, "no point in this store has a value"),
         ({"target": "class"}, "one of label, value"),
         ({"where": [("label", "==", "b")]}, "at least 2 points"),
