@@ -88,7 +88,11 @@ class Database:
             target = f"{Path(self.path).as_uri()}?{mode}"
         try:
             self._connection = connection = sqlite3.connect(
-                target, 0.005, isolation_level=None, check_same_thread=False, uri=self.on_disk
+                target,
+                timeout=0.005,
+                isolation_level=None,
+                check_same_thread=False,
+                uri=self.on_disk,
             )
         except sqlite3.Error as error:
             raise self.explain(error) from error
