@@ -55,7 +55,7 @@ class Bytes:
         self.stream = io.BufferedReader(tap, 1 << 14)
         if self.stream.peek()[:2] == b"\x1f\x8b":
             self._plain_file = False
-            self.stream = self._gunzip(self.stream, tap)
+            self.stream = self._gunzip(self.stream)
         self.head = self.stream.peek()[:16]
 
     def seekable(self) -> IO[bytes]:
@@ -79,8 +79,10 @@ class Bytes:
             raise self._reading.error(f"it can't be read: {error.strerror}") from None
         return file, os.path.getsize(source) if os.path.isfile(source) else None
 
-    def _gunzip(self, stream: IO[bytes], packed: _Tap) -> Any:
-        unzipped = gzip.GzipFile(fileobj=stream)
+    def _gunzip(self, stream: IO[bytes]) -> Any:
+        # In small sips, since bytes that gzip has only read ahead would raise the limit.
+        packed = _Tap(lambda size: stream.read(min(size, 1 << 13)), lambda done: None)
+        unzipped = gzip.GzipFile(fileobj=packed)
 
         def read(size: int) -> bytes:
             try:
