@@ -155,6 +155,11 @@ def _condition(text: str, kinds: dict[str, frozenset[str]]) -> Condition:
             operand = operand[1:-1]
         items = _ITEM.findall(operand)[:-1] or [""]  # the last match is the empty end of the text
         return field, op, [_operand(item, field, kinds[field]) for item in items]
+    if op[0] in "<>" and kinds[field] == {"text"} and _PLAIN_NUMBER.fullmatch(operand):
+        raise InputError(
+            f"--where {text!r}: {field} holds text, in which 9 comes after 10. Import it as "
+            f'plain numbers, or write "{operand}" in quotes to compare as text'
+        )
     return field, "==" if op == "=" else op, _operand(operand, field, kinds[field])
 
 

@@ -1,6 +1,6 @@
 """Build a balanced subtree by medians, and take one apart again."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -71,29 +71,31 @@ def summarize(arena: Arena, slot: int) -> bool:
 
 
 @helper
-def spreads(dims: int, at: int, low: int, high: int, bench: Bench) -> Any:
-    """How widely some points spread on the axes from `at` on. Lanes past `dims` mean nothing."""
+def measure_axes(dims: int, at: int, low: int, high: int, bench: Bench) -> None:
+    """Some points' range, then their squared deviations, on the axes from `at` on."""
     origin = load(bench.flat, bench.order[low] * dims + at)
-    a = b = splat(0.0)
-    for i in range(low, high):
+    lowest = highest = total = squares = splat(0.0)
+    for i in range(low, high):  # lanes past the last axis read the next point, and are ignored
         x = load(bench.flat, bench.order[i] * dims + at) - origin
-        if bench.rule == RANGE:
-            a, b = smaller(a, x), larger(b, x)
-        else:
-            a, b = a + x, b + x * x
-    return b - a if bench.rule == RANGE else b - a * (a / float(high - low))
+        lowest, highest = smaller(lowest, x), larger(highest, x)
+        total, squares = total + x, squares + x * x
+    store(bench.spreads, 0, highest - lowest)
+    store(bench.spreads, LANES, squares - total * (total / float(high - low)))
 
 
 @helper
 def choose_axis(dims: int, low: int, high: int, depth: int, bench: Bench) -> int:
     if bench.rule == CYCLE:
         return depth % dims
-    best, widest = 0, -1.0
+    best, widest = 0, (-1.0, -1.0)
     for axis in range(dims):
-        if axis % LANES == 0:
-            store(bench.spreads, 0, spreads(dims, axis, low, high, bench))
-        spread = bench.spreads[axis % LANES]
-        spread = (spread if bench.rule == RANGE else np.sqrt(max(spread, 0.0))) / bench.scale[axis]
+        lane = axis % LANES
+        if lane == 0:
+            measure_axes(dims, axis, low, high, bench)
+        extent = bench.spreads[lane] / bench.scale[axis]
+        deviation = np.sqrt(max(bench.spreads[LANES + lane], 0.0)) / bench.scale[axis]
+        # Whole-number data has many equal ranges, some of them due to a single point.
+        spread = (extent if bench.rule == RANGE else deviation, deviation)
         if spread > widest:
             best, widest = axis, spread
     return best
@@ -106,7 +108,7 @@ def branch(arena: Arena, slot: int, batch: Batch, low: int, high: int, bench: Be
     for i in range(low, high):
         bench.keys[i] = batch.coords[bench.order[i], axis]
     middle = low + (high - low) // 2
-    select(bench.keys, bench.order, batch.ids, low, high, middle)
+    select(bench.keys, bench.order, batch.ids, low, high, middle, bench.tray)
     arena.nodes[slot].axis, arena.nodes[slot].count = axis, 1
     put(arena, slot, 0, batch, bench.order[middle])
     give_children(arena, slot)

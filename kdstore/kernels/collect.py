@@ -1,6 +1,6 @@
 """What a search keeps of the points it meets: the best k by (sum, id), or only how many.
 
-Up to `FEW` are kept sorted, in lanes. More are piled up unsorted, and cut back to the best k now
+Up to 16 are kept sorted, in lanes. More are piled up unsorted, and cut back to the best k now
 and then. Either way, once k are in, entry k - 1 is the worst that is still needed.
 """
 
@@ -28,11 +28,12 @@ from kdstore.kernels.lanes import (
     store,
 )
 from kdstore.kernels.layout import MAX_DEPTH
-from kdstore.kernels.order import Tray, new_tray, ranks_of, select, sort
+from kdstore.kernels.order import SHORT, Tray, new_tray, ranks_of, select, sort
 
-FEW = 4 * LANES
 GROUP = 64  # points scored together: one bit each in a mask
 ANY, LABELLED, VALUED = 0, 1, 2  # which points take part
+
+Best = tuple[Any, Any, Any]  # lanes of sums, ids and places
 
 
 class Goal(NamedTuple):
@@ -57,7 +58,7 @@ class Pool(NamedTuple):
 
     sums: Array
     places: Array
-    ids: Array  # kept only for up to FEW
+    ids: Array  # kept only for the best in lanes
     group: Array  # the sums of the points being scored
     slots: Array  # the stack of far children
     bounds: Array  # and the sum to each one's plane
@@ -72,16 +73,15 @@ def aligned(size: int, dtype: Any) -> Array:
 
 
 def new_pool(k: int) -> Pool:
-    size, depth = max(FEW + LANES, k + k // 2 + 1), 2 * MAX_DEPTH
-    best = aligned(size, "f8"), aligned(size, "i8"), aligned(FEW, "i8")
+    size, depth = k + k // 2 + GROUP, 2 * MAX_DEPTH
+    best = aligned(size, "f8"), aligned(size, "i8"), aligned(LANES, "i8")
     stack = np.empty(depth, np.int64), np.empty(depth)
     return Pool(*best, aligned(GROUP + LANES, "f8"), *stack, new_tray())
 
 
 @helper
-def start(pool: Pool, k: int) -> None:
-    for at in range(0, min(k, FEW) + 1, LANES):
-        store(pool.sums, at, splat(np.inf))
+def start(pool: Pool) -> None:
+    store(pool.sums, 0, splat(np.inf))
 
 
 @helper
@@ -98,9 +98,38 @@ def after(sums: Any, ids: Any, total: float, key: int) -> int:
 
 
 @helper
-def merge(lanes: Any, later: int, value: Any, carry: Any, carried: int) -> Any:
-    """Put `value` before the `later` lanes, which move up. If `carried`, so does `carry`."""
-    return pick(later << 1 | carried, shifted(lanes, carry), pick(later, splat(value), lanes))
+def load_best(pool: Pool) -> Best:
+    return load(pool.sums, 0), load(pool.ids, 0), load(pool.places, 0)
+
+
+@helper
+def store_best(pool: Pool, best: Best) -> None:
+    store(pool.sums, 0, best[0])
+    store(pool.ids, 0, best[1])
+    store(pool.places, 0, best[2])
+
+
+@helper
+def merge(best: Best, total: float, key: int, place: int) -> Best:
+    """Put a point among the best, with no branch: those that rank after it move up a lane."""
+    sums, keys, places = best
+    later = after(sums, keys, total, key)
+    return (
+        smaller(sums, larger(shifted(sums, -np.inf), splat(total))),
+        pick(later << 1, shifted(keys, 0), pick(later, splat(key), keys)),
+        pick(later << 1, shifted(places, 0), pick(later, splat(place), places)),
+    )
+
+
+@helper
+def cut_back(
+    pool: Pool, ids: Array, k: int, before: int, size: int, limit: float
+) -> tuple[int, float]:
+    """Cut a pile that has grown from `before` to the best k, when it first has k and when large."""
+    if before < k <= size or size > k + k // 2:
+        select(pool.sums, pool.places, ids, 0, size, k - 1, pool.tray)
+        return k, pool.sums[k - 1]
+    return size, limit
 
 
 @helper
@@ -110,27 +139,12 @@ def keep(
     """Take in a point whose sum is within `limit`. Returns the new size and limit."""
     if k == 0:
         return size + 1, limit
-    if k <= FEW:
-        key, later = ids[place], 0
-        carry = total, key, place
-        for at in range(0, k, LANES):  # each set of lanes takes the entry that the last pushed out
-            sums, keys, places = load(pool.sums, at), load(pool.ids, at), load(pool.places, at)
-            end, carried = at + LANES - 1, later >> LANES - 1
-            last, later = (
-                (pool.sums[end], pool.ids[end], pool.places[end]),
-                after(sums, keys, total, key),
-            )
-            store(pool.sums, at, merge(sums, later, total, carry[0], carried))
-            store(pool.ids, at, merge(keys, later, key, carry[1], carried))
-            store(pool.places, at, merge(places, later, place, carry[2], carried))
-            carry = last
-        return size + 1, min(limit, pool.sums[k - 1])
-    pool.sums[size], pool.places[size] = total, place
-    size += 1
-    if size == k or size > k + k // 2:
-        select(pool.sums, pool.places, ids, 0, size, k - 1)
-        return k, pool.sums[k - 1]
-    return size, limit
+    if k > LANES:
+        pool.sums[size], pool.places[size] = total, place
+        return cut_back(pool, ids, k, size, size + 1, limit)
+    best = merge(load_best(pool), total, ids[place], place)
+    store_best(pool, best)
+    return size + 1, min(limit, pool.sums[k - 1])
 
 
 @helper
@@ -144,14 +158,35 @@ def kth_lane(lanes: Any, k: int, pool: Pool) -> float:
 
 
 @helper
+def unbeaten(pool: Pool, ids: Array, k: int, hits: int, base: int) -> int:
+    """What is left of a mask over `pool.group` without those that rank after the k-th."""
+    total, key = pool.sums[k - 1], ids[pool.places[k - 1]]
+    for at in range(0, GROUP, LANES):
+        if (hits >> at) & 0xFFFF:
+            hits &= ~(after(load(pool.group, at), load(ids, base + at), total, key) << at)
+    return hits
+
+
+@helper
 def keep_group(
     pool: Pool, ids: Array, k: int, size: int, limit: float, hits: int, nearest: Any, base: int
 ) -> tuple[int, float]:
-    """`keep` for a mask over `pool.group` when k is at most LANES, several times quicker.
+    """`keep` for a mask over `pool.group`, several times quicker than a point at a time.
 
     `nearest` is the least sum in each lane of the group, and `base` the place of its first point.
     """
     assume(base >= 0)
+    if k > LANES:
+        before = size
+        if size >= k and count_bits(hits) > LANES:
+            hits = unbeaten(pool, ids, k, hits, base)
+        while hits:
+            lane = lowest_bit(hits)
+            assume(size >= 0)
+            pool.sums[size], pool.places[size] = pool.group[lane], base + lane
+            hits &= hits - 1
+            size += 1
+        return cut_back(pool, ids, k, before, size, limit)
     if count_bits(hits) > k:  # k lanes hold a point this near, which rules out most others
         limit = smaller(limit, kth_lane(nearest, k, pool))
         closer = 0
@@ -159,46 +194,28 @@ def keep_group(
             closer |= at_most(load(pool.group, at), limit) << at
         hits &= closer
     while hits:
-        sums, keys, places = load(pool.sums, 0), load(pool.ids, 0), load(pool.places, 0)
-        # The best stay in registers meanwhile. Of very many, k come first to rule out the rest.
+        best = load_best(pool)  # in registers meanwhile
+        # Of very many, which means ties, k come first to rule out the rest.
         for _ in range(k if count_bits(hits) > LANES else count_bits(hits)):
             lane = lowest_bit(hits)
             hits &= hits - 1
-            total, key = pool.group[lane], ids[base + lane]
-            later = after(sums, keys, total, key)
-            sums = smaller(sums, larger(shifted(sums, -np.inf), splat(total)))
-            keys, places = merge(keys, later, key, 0, 0), merge(places, later, base + lane, 0, 0)
+            best = merge(best, pool.group[lane], ids[base + lane], base + lane)
             size += 1
-        store(pool.sums, 0, sums)
-        store(pool.ids, 0, keys)
-        store(pool.places, 0, places)
+        store_best(pool, best)
         limit = smaller(limit, pool.sums[k - 1])
-        for at in range(0, GROUP if hits else 0, LANES):
-            if (hits >> at) & 0xFFFF:
-                group = load(pool.group, at), load(ids, base + at)
-                hits &= ~(after(*group, pool.sums[k - 1], pool.ids[k - 1]) << at)
+        if hits:
+            hits = unbeaten(pool, ids, k, hits, base)
     return size, limit
-
-
-@helper
-def pile_up(pool: Pool, hits: int, base: int, size: int) -> int:
-    """Put all the points of a mask over `pool.group` on the pile, and return its new size."""
-    while hits:
-        lane = lowest_bit(hits)
-        assume(size >= 0)
-        pool.sums[size], pool.places[size] = pool.group[lane], base + lane
-        hits &= hits - 1
-        size += 1
-    return size
 
 
 @helper
 def finish(pool: Pool, points: Any, goal: Goal, size: int, query: int, out: Answers) -> None:
     """Write out one query's answer. `points` has `ids`, `labels` and `values` by place."""
-    if goal.k > FEW:
-        if size > goal.k:
-            select(pool.sums, pool.places, points.ids, 0, size, goal.k - 1)
-        sort(pool.sums, pool.places, points.ids, 0, min(size, goal.k), pool.tray)
+    if goal.k > LANES:
+        if size > max(goal.k, SHORT):
+            select(pool.sums, pool.places, points.ids, 0, size, goal.k - 1, pool.tray)
+            size = goal.k
+        sort(pool.sums, pool.places, points.ids, 0, size, pool.tray)
     out.counts[query] = min(size, goal.k) if goal.k else size
     at = out.offsets[query] if len(out.offsets) else query * goal.k
     assume(at >= 0)

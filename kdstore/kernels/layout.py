@@ -225,9 +225,11 @@ def set_split(arena: Arena, slot: int) -> None:
     """Derive what a search reads of an inner node from its point and box."""
     node, box = arena.nodes[slot], arena.boxes[slot]
     node.split = box[POINT, node.axis]
-    # When both sides lie in the plane they are equally near, and the left has the smaller ids.
-    flat = box[LOW, node.axis] == box[HIGH, node.axis] == box[POINT, node.axis]
-    node.pivot = np.inf if flat else node.split
+    node.pivot = node.split
+    if box[LOW, node.axis] == node.split == box[HIGH, node.axis]:
+        node.pivot = np.inf  # both sides lie in the plane, and the left has the smaller ids
+    elif node.split == box[HIGH, node.axis] and arena.ledger[slot].weight > 16:
+        node.pivot = np.nextafter(node.split, -np.inf)  # an axis of few values: most ties are right
 
 
 @helper

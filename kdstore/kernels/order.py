@@ -72,19 +72,6 @@ def partition(keys: Array, items: Array, ids: Array, low: int, high: int) -> int
 
 
 @helper
-def select(keys: Array, items: Array, ids: Array, low: int, high: int, nth: int) -> None:
-    """Put the entry that sorts to `nth` there, with all that precede it before it."""
-    while high - low > 1:
-        edge = partition(keys, items, ids, low, high)
-        if edge <= nth:
-            low = edge + 1
-        if edge >= nth:
-            high = edge
-        if edge == nth:
-            return
-
-
-@helper
 def sort_short(keys: Array, items: Array, ids: Array, low: int, size: int, tray: Tray) -> None:
     """Move each entry straight to its rank, which takes no branch, and then order the ties."""
     assume(low >= 0)
@@ -102,6 +89,19 @@ def sort_short(keys: Array, items: Array, ids: Array, low: int, size: int, tray:
             items[at] = items[at - 1]
             at -= 1
         items[at] = tray.items[i]
+
+
+@helper
+def select(
+    keys: Array, items: Array, ids: Array, low: int, high: int, nth: int, tray: Tray
+) -> None:
+    """Put the entry that sorts to `nth` there, with all that precede it before it."""
+    while high - low > SHORT // 2:
+        edge = partition(keys, items, ids, low, high)
+        if edge == nth:
+            return
+        low, high = (edge + 1, high) if edge < nth else (low, edge)
+    sort_short(keys, items, ids, low, high - low, tray)
 
 
 @helper

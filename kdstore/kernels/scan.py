@@ -19,7 +19,7 @@ from kdstore.kernels.lanes import (
     splat,
 )
 from kdstore.kernels.layout import Batch
-from kdstore.kernels.order import select
+from kdstore.kernels.order import Tray, select
 
 STRIPE = 16 * LANES  # the most points that share one least bound
 ROUNDING = 1e-11  # more than summing 4,096 squares in another order can change the sum by
@@ -78,7 +78,7 @@ def sift(scores: Array, floor: float, upto: float, points: Batch, need: int, sie
 
 
 @helper
-def first_cut(scores: Array, k: int, points: Batch, sieve: Sieve) -> float:
+def first_cut(scores: Array, k: int, points: Batch, sieve: Sieve, tray: Tray) -> float:
     """A score that a few more than k points are within: the likeliest neighbours."""
     stripes, step = len(sieve.stripes), len(scores) // len(sieve.stripes)
     for stripe in range(stripes):
@@ -89,7 +89,7 @@ def first_cut(scores: Array, k: int, points: Batch, sieve: Sieve) -> float:
         sieve.picks[stripe] = stripe
     if k == 0 or k + 2 >= stripes:
         return -np.inf
-    select(sieve.keys, sieve.picks, points.ids, 0, stripes, k + 2)
+    select(sieve.keys, sieve.picks, points.ids, 0, stripes, k + 2, tray)
     return sieve.keys[k + 2]
 
 
@@ -116,8 +116,8 @@ def refine(
         row, scores, shift = rows[i], bounds.scores[i], bounds.shifts[i]
         query, radius = queries[row], limits[row if len(limits) > 1 else 0]
         limit, size, left = radius, 0, 0
-        start(pool, goal.k)
-        floor, upto = -np.inf, first_cut(scores, goal.k, points, sieve)
+        start(pool)
+        floor, upto = -np.inf, first_cut(scores, goal.k, points, sieve, pool.tray)
         for _ in range(2):
             upto = min(upto, limit / bounds.unit - shift, 1e38)
             picked = sift(scores, floor, upto, points, goal.need, sieve)
@@ -137,7 +137,7 @@ def refine(
                     size, limit = keep(pool, points.ids, goal.k, size, limit, most, place)
             floor, upto = upto, np.inf
         size = 0
-        start(pool, goal.k)
+        start(pool)
         for j in range(left):
             if sieve.sums[j] <= limit:
                 place = int(sieve.keys[j])

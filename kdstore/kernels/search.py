@@ -6,7 +6,6 @@ import numpy as np
 
 from kdstore.kernels.collect import (
     ANY,
-    FEW,
     GROUP,
     Answers,
     Goal,
@@ -14,7 +13,6 @@ from kdstore.kernels.collect import (
     finish,
     keep,
     keep_group,
-    pile_up,
     start,
     takes_part,
 )
@@ -46,6 +44,7 @@ from kdstore.kernels.layout import POINT, STUB, Arena, cell, first_place, record
 DESCEND, VISIT, IMPROVE, BACKTRACK, PRUNE = range(5)
 EVENT = record(kind="i8", slot="i8", lane="i8", total="f8")
 AHEAD = 8  # how many queries ahead to prefetch
+ABREAST = 32  # how many queries are routed together
 
 
 class Trace(NamedTuple):
@@ -87,6 +86,16 @@ def score_group(
 
 
 @helper
+def look_ahead(arena: Arena, slot: int) -> None:
+    """Prefetch a leaf that sorted queries will soon reach: blocks are mostly in tree order."""
+    block, place = arena.nodes[slot].block + 2, first_place(arena, slot) + 2 * arena.width
+    for at in range(cell(arena, block, 0), cell(arena, block, arena.boxes.shape[2]), 8):
+        prefetch(arena.coords, at)
+    for at in range(place, place + arena.width, 8):
+        prefetch(arena.ids, at)
+
+
+@helper
 def score(
     arena: Arena,
     slot: int,
@@ -108,15 +117,15 @@ def score(
             hits = int(pool.group[0] <= reach)
         else:
             hits, nearest = score_group(arena, slot, base, query, gauge, pool, reach)
-            if plain and hits and 0 < k <= LANES and trace is None:
+            if size == 0 and len(query) <= 3:
+                look_ahead(arena, slot)
+            if plain and hits and k and trace is None:
                 place = first_place(arena, slot) + base
                 size, limit = keep_group(pool, arena.ids, k, size, limit, hits, nearest, place)
                 continue
         if plain and k == 0:
             size += count_bits(hits)
             continue
-        if plain and k > FEW and size + count_bits(hits) < k:
-            size, hits = pile_up(pool, hits, first_place(arena, slot) + base, size), 0
         while hits:
             lane = base + lowest_bit(hits)
             hits &= hits - 1
@@ -164,7 +173,7 @@ def walk(
     """Search one subtree. Returns the pool's size, or -1 after a stub, and the points scored."""
     size = top = scored = 0
     complete = True
-    start(pool, goal.k)
+    start(pool)
     while True:
         assume(slot >= 0)
         node = arena.nodes[slot]
@@ -190,9 +199,7 @@ def walk(
                 return -1, scored
             slot = -1
         far = -1
-        while (
-            True
-        ):  # score a leaf, then each inner node on the way back, until a far side is worth it
+        while True:  # score the leaf, then inner nodes on the way back, until a far side is near
             if slot >= 0:
                 if far < 0:
                     note(trace, VISIT, slot, 0, 0.0)
@@ -200,14 +207,12 @@ def walk(
                 size, limit = score(arena, slot, query, gauge, goal, pool, size, limit, trace)
             reach = reach_of(limit, gauge)
             if far >= 0:
-                bound = pool.bounds[top]
+                bound, beaten = pool.bounds[top], False
                 if arena.nodes[far].axis != STUB:
                     bound = box_sum(arena.boxes[far], query, gauge)
                     if bound == reach and not sifts(gauge):
-                        bound = (
-                            np.inf if loses_ties(arena, far, pool, goal.k, size, bound) else bound
-                        )
-                if bound <= reach:
+                        beaten = loses_ties(arena, far, pool, goal.k, size, bound)
+                if bound <= reach and not beaten:
                     slot = far
                     break
                 note(trace, PRUNE, far, 0, bound)
@@ -270,19 +275,27 @@ def search(
 
 @kernel
 def find_homes(
-    arena: Arena, root: int, queries: Array, rows: Array, levels: int, slots: Array, paths: Array
+    arena: Arena, root: int, queries: Array, rows: Array, levels: int, states: Array, paths: Array
 ) -> None:
-    """The first `levels` turns that each query takes, as the bits of a number."""
-    for base in range(0, len(rows), len(slots)):
-        size = min(len(slots), len(rows) - base)
+    """The first `levels` turns that each query takes, as the bits of a number.
+
+    While a query is under way, its state has those turns in its high half and its slot in the low.
+    """
+    for base in range(0, len(rows), ABREAST):
+        size = min(ABREAST, len(rows) - base)
         for i in range(size):
-            slots[i], paths[base + i] = root, 0
-        for _ in range(levels):  # many queries a level at a time, so their loads overlap
+            states[i] = root
+        for level in range(levels):  # many queries a level at a time, so their loads overlap
+            turn = 1 << (31 + levels - level)
             for i in range(size):
-                node = arena.nodes[slots[i]]
-                side = int(queries[rows[base + i], max(node.axis, 0)] > node.pivot)
-                slots[i] = node.child + side if node.axis >= 0 else slots[i]
-                paths[base + i] = 2 * paths[base + i] + side
+                state, row = int(states[i]), rows[base + i]
+                node = arena.nodes[state & 0xFFFFFFFF]
+                if node.axis >= 0:
+                    assume(row >= 0)
+                    right = int(queries[row, node.axis] > node.pivot)
+                    states[i] = (state & ~0xFFFFFFFF | node.child) + right * (turn + 1)
+        for i in range(size):
+            paths[base + i] = states[i] >> 32
 
 
 @kernel

@@ -10,7 +10,7 @@ import numpy as np
 
 from kdstore import metrics
 from kdstore.kernels import engine
-from kdstore.kernels.collect import ANY, FEW, LABELLED, VALUED, Answers, Goal
+from kdstore.kernels.collect import ANY, LABELLED, VALUED, Answers, Goal
 from kdstore.kernels.engine import Array
 from kdstore.storage import points as table
 from kdstore.storage.where import Condition
@@ -19,7 +19,7 @@ from kdstore.store.filters import Where
 from kdstore.store.reads import INDEXED, Reads
 from kdstore.store.results import Neighbors, Origin
 from kdstore.tree import edit
-from kdstore.tree.job import NO_LIMIT, NO_OFFSETS, Found, Job, offsets_of, runs
+from kdstore.tree.job import FEW, NO_LIMIT, NO_OFFSETS, Found, Job, offsets_of, runs
 from kdstore.tree.pile import pick
 from kdstore.tree.tree import Tree
 

@@ -129,7 +129,7 @@ def _regrow(
         order=np.empty(most, np.int64),
         stack=np.empty(MAX_DEPTH, np.int64),
         flat=np.zeros(most * shape.dims + LANES, shape.dtype),
-        spreads=np.empty(LANES),
+        spreads=np.empty(2 * LANES),
         tray=order.new_tray(),
     )
     work = cache.work(leaves) * (1 + most // shape.leaf_size).bit_length()

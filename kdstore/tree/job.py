@@ -9,6 +9,7 @@ from kdstore.kernels.collect import ANY, Answers
 from kdstore.kernels.distance import AS_IS, FARTHEST, Gauge
 from kdstore.kernels.engine import Array
 
+FEW = 64  # up to this k, room for k points a query is cheaper than counting first
 NO_LIMIT = np.array([FARTHEST])
 NO_OFFSETS = np.empty(0, np.int64)
 

@@ -61,7 +61,7 @@ class Planner:
 
     def _probe(self, job: Job) -> float:
         """How many points a walk scores for a query like these."""
-        if self.sketch and _kind(job) in self._scored:
+        if _kind(job) in self._scored and (self.sketch or len(job.queries) < 500 * PROBES):
             return self._scored[_kind(job)]
         rows = np.unique(np.linspace(0, len(job.queries) - 1, PROBES).astype(np.int64))
         probe = job.part(rows, job.limits[rows] if len(job.limits) > 1 else job.limits)

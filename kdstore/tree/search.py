@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from kdstore.kernels import engine, search
-from kdstore.kernels.collect import FEW, Answers, Goal, Pool, new_pool
+from kdstore.kernels.collect import Answers, Goal, Pool, new_pool
 from kdstore.kernels.distance import Gauge
 from kdstore.kernels.engine import Array
 from kdstore.tree.cache import ROOT, Cache
-from kdstore.tree.job import NO_LIMIT, Found, Job, offsets_of, runs
+from kdstore.tree.job import FEW, NO_LIMIT, Found, Job, offsets_of, runs
 
 SORT_FROM = 256  # fewer queries than this share too few leaves for their order to matter
 PART = 16384  # the most queries in one kernel call, so that Ctrl-C is heard
@@ -78,8 +78,8 @@ def _in_tree_order(cache: Cache, root: int, queries: Array, rows: Array, workers
     paths, work = np.empty(len(rows), np.int64), 10 * len(rows) * levels
 
     def route(at: int) -> None:
-        part, slots = slice(at, at + PART), np.empty(32, np.int64)
-        search.find_homes(work, cache.arena, root, queries, rows[part], levels, slots, paths[part])
+        part, states = slice(at, at + PART), np.empty(search.ABREAST, np.int64)
+        search.find_homes(work, cache.arena, root, queries, rows[part], levels, states, paths[part])
 
     engine.spread(route, range(0, len(rows), PART), workers if len(rows) > PART else 1)
     ordered = np.empty_like(rows)

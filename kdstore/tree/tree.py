@@ -6,14 +6,14 @@ import sys
 import numpy as np
 
 from kdstore.kernels import engine
-from kdstore.kernels.collect import FEW, Goal
+from kdstore.kernels.collect import Goal
 from kdstore.kernels.distance import MAXIMUM, Gauge
 from kdstore.kernels.engine import Array
 from kdstore.kernels.layout import HIGH, LOW
 from kdstore.storage.nodes import NodeTable
 from kdstore.tree import pieces, search
 from kdstore.tree.cache import ROOT, Cache, Shape
-from kdstore.tree.job import NO_LIMIT, Found, Job
+from kdstore.tree.job import FEW, NO_LIMIT, Found, Job
 from kdstore.tree.planner import SCAN_DIMS, Planner
 
 

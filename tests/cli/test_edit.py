@@ -73,6 +73,7 @@ def test_a_dry_run_counts_and_deletes_nothing(six):
         ("label<>a", "not one value"),
         ("label!=a and size>1", "Repeat --where"),
         ("label!=null", "is null"),
+        ("label>5", "holds text"),
         ("seen<1/2/2025", "ISO 8601"),
     ],
 )
