@@ -43,6 +43,10 @@ def lattice(rng: np.random.Generator, n: int, d: int) -> Any:
     return rng.integers(round(n ** (1 / d)), size=(n, d)).astype(float)
 
 
+def binary(rng: np.random.Generator, n: int, d: int) -> Any:
+    return rng.integers(2, size=(n, d)).astype(float)
+
+
 def embedded(rng: np.random.Generator, n: int, d: int) -> Any:
     """8 directions of variation, and a little noise on every axis."""
     return rng.normal(size=(n, 8)) @ rng.normal(size=(8, d)) + 0.1 * rng.normal(size=(n, d))

@@ -41,6 +41,12 @@ def _jobs() -> Iterator[tuple[str, Job]]:
         yield f"data: 8 directions in {d}-D", Job(d=d, m=1000, draw=datasets.embedded)
     for twist in TWISTS:
         yield f"other: {twist}", Job(twist=twist)
+    for k in (1, 30):
+        yield f"worst found: duplicated, k={k}", Job(k=k, draw=datasets.duplicated)
+    yield "worst found: duplicated 16-D", Job(d=16, m=1000, draw=datasets.duplicated)
+    yield "worst found: binary 16-D", Job(d=16, m=1000, draw=datasets.binary)
+    yield "worst found: 100 points in 1,000-D", Job(n=100, d=1000, m=1000)
+    yield "worst found: k=100 of 1,000 in 300-D", Job(n=1000, d=300, k=100, m=1000)
 
 
 def _race(run: Run, name: str, job: Job) -> None:
