@@ -9,6 +9,7 @@ import numpy as np
 import kdstore
 from kdstore.errors import InputError, require
 from kdstore.kernels.engine import Array
+from kdstore.metrics import ORDERS
 from kdstore.store import validate
 from kdstore.store.learning import checked_weights
 
@@ -20,7 +21,6 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils.multiclass import check_classification_targets, unique_labels
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-_ORDERS = {"euclidean": 2.0, "manhattan": 1.0, "chebyshev": np.inf}
 _CACHE_MB = 2**20  # a fitted store is in memory anyway, so its tree is never evicted
 
 
@@ -57,10 +57,10 @@ class _KNeighbors(BaseEstimator):
             store = kdstore.open(store, readonly=True)
         saved = store._saved()
         own = {"n_neighbors": saved.get("k"), "weights": saved.get("weights"), "p": saved.get("p")}
-        if store.metric not in _ORDERS:
+        if store.metric not in ORDERS:
             own["metric"] = store.metric
         elif own["p"] is None:
-            own["p"] = _ORDERS[store.metric]
+            own["p"] = ORDERS[store.metric]
         self = cls(**{name: value for name, value in own.items() if value is not None} | params)
         self.store_, self._wraps, self.n_features_in_ = store, True, store.dims
         if store.axes:
@@ -137,8 +137,8 @@ class _KNeighbors(BaseEstimator):
     def _rule(self) -> dict[str, Any]:
         """The options of a prediction, all spelled out so that no saved setting slips in."""
         metric = self.store_.metric
-        if metric in _ORDERS and self.metric in ("minkowski", *_ORDERS):
-            p = _ORDERS.get(self.metric, self.p)
+        if metric in ORDERS and self.metric in ("minkowski", *ORDERS):
+            p = ORDERS.get(self.metric, self.p)
         elif self.metric == metric:
             p = None
         else:

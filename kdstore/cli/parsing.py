@@ -9,6 +9,7 @@ from typing import Any
 from kdstore import Store
 from kdstore.cli.terminal import counted
 from kdstore.errors import InputError, suggestion
+from kdstore.store.filters import aliases
 
 Condition = tuple[str, str, Any]
 
@@ -126,11 +127,8 @@ def _field_kinds(store: Store) -> dict[str, frozenset[str]]:
         "label": frozenset(key_kinds[store.label_type]),
         "value": frozenset({"number"}),
     }
-    columns = store.columns
-    aliases = {columns[role]: own[role] for role in ("label", "value") if columns.get(role)}
-    if len(columns.get("id") or ()) == 1:
-        aliases[columns["id"][0]] = own["id"]
-    return store.fields | aliases | own
+    imported = {alias: own[role] for alias, role in aliases(store.columns).items()}
+    return store.fields | imported | own
 
 
 def _condition(text: str, kinds: dict[str, frozenset[str]]) -> Condition:

@@ -115,17 +115,17 @@ def is_sound(arena: Arena, slot: int, rows: Packed, i: int) -> bool:
 def link(arena: Arena, slot: int, rows: Packed, i: int) -> None:
     """Give a stub its kind and children. A stale node keeps the children that are still its own."""
     node, head = arena.nodes[slot], rows.heads[i]
-    if head.axis >= 0:
+    if head.axis == LEAF:
+        release(arena, slot, head.id, False)
+        give_block(arena, slot)
+    else:
         free_block(arena, slot)
         if node.child == 0:
             give_children(arena, slot)
-    for side in range(2 if head.axis >= 0 else 1):
-        target = node.child + side if head.axis >= 0 else slot
-        row = head.id if head.axis < 0 else head.right_id if side else head.left_id
-        if head.axis < 0 or arena.ledger[target].row != row:
-            release(arena, target, row, False)
-    if head.axis < 0:
-        give_block(arena, slot)
+        for side in range(2):
+            row = head.right_id if side else head.left_id
+            if arena.ledger[node.child + side].row != row:
+                release(arena, node.child + side, row, False)
     node.axis = head.axis
     arena.ledger[slot].weight, arena.ledger[slot].min_id = head.weight, head.min_id
 

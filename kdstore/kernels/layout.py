@@ -18,7 +18,7 @@ import numpy as np
 
 from kdstore.kernels.engine import Array, helper, kernel
 
-LEAF, STUB, FREE = -1, -2, -3  # what `axis` holds in a slot that is no inner node
+LEAF, STUB = -1, -2  # what `axis` holds in a slot that is no inner node
 LOW, HIGH, POINT = 0, 1, 2  # the rows of a slot's entry in `boxes`
 NO_LABEL = -1
 NO_ID = np.iinfo(np.int64).max  # the smallest id of nothing
@@ -213,7 +213,6 @@ def release(arena: Arena, root: int, row: int, drop_rows: bool) -> None:
             arena.free_pairs[arena.tally[0].pairs] = node.child
             arena.tally[0].pairs += 1
             node.child = 0
-        node.axis = FREE
         arena.ledger[slot].row = 0
         arena.dirty[slot] = arena.crooked[slot] = arena.wanted[slot] = False
         slot = after

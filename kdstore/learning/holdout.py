@@ -15,6 +15,7 @@ import numpy as np
 
 from kdstore.errors import InputError
 from kdstore.kernels.engine import Array
+from kdstore.kernels.ragged import offsets_of
 from kdstore.learning.votes import Rule, Search, Voters, batches
 
 # Leaving a unit out of a search builds a tree of the rest. A point of that tree costs about as
@@ -140,11 +141,11 @@ def held_out(
                 several = counts > 1
                 copied[asked[several]] = found.distances[found.offsets[:-1][several] + 1] == 0
             keep = units.of(found.keys) != np.repeat(own[asked], counts)
-            kept = np.diff(_offsets(keep)[found.offsets])
+            kept = np.diff(offsets_of(keep)[found.offsets])
             # A search that came back less than full has seen every point there is.
             done = kept >= 0 if width is None else (kept >= rule.k) | (counts < width)
             keep &= np.repeat(done, counts)
-            yield asked[done], Voters(_offsets(kept[done]), *(flat[keep] for flat in found[1:]))
+            yield asked[done], Voters(offsets_of(kept[done]), *(flat[keep] for flat in found[1:]))
             short.append(asked[~done])
         rows = np.concatenate(short)
         if width is None:
@@ -164,9 +165,3 @@ def held_out(
 def _first_width(k: int, share: float) -> int:
     """Room for the point itself and its unit's share, with enough over that few fall short."""
     return 1 + math.ceil((k + 1.5 * math.sqrt(k * share)) / (1 - share)) if share else k + 1
-
-
-def _offsets(counts: Array) -> Array:
-    offsets = np.zeros(len(counts) + 1, np.int64)
-    np.cumsum(counts, out=offsets[1:])
-    return offsets

@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 from kdstore import Store
 from kdstore.errors import InputError
 from kdstore.kernels.distance import EARTH_RADIUS
+from kdstore.metrics import ORDERS
 
 Floats = NDArray[np.float64]
 
 KM_PER_DEGREE = math.radians(EARTH_RADIUS)
-_ORDERS = {"euclidean": 2.0, "manhattan": 1.0, "chebyshev": math.inf}
 
 
 class Window(NamedTuple):
@@ -100,7 +100,7 @@ class Plane:
     def distance(self, x: Floats, y: Floats, p: float | None) -> Floats:
         """How far these positions are from `through`, closely enough to draw by."""
         x0, y0 = self.project(self.through[np.newaxis])
-        if self.metric not in _ORDERS:
+        if self.metric not in ORDERS:
             chord = np.zeros_like(x)
             for axis in range(3 if self.is_map else len(self.through)):
                 step = self.tree_coordinate(axis, x, y) - self.tree_coordinate(axis, x0, y0)
@@ -112,7 +112,7 @@ class Plane:
         if self.up is None:
             return dx
         dy = np.abs(y - y0) / self.scale[self.up]
-        order = p or _ORDERS[self.metric]
+        order = p or ORDERS[self.metric]
         longer = np.maximum(np.maximum(dx, dy), np.finfo(float).tiny)  # keeps powers in range
         return longer * (1 + (np.minimum(dx, dy) / longer) ** order) ** (1 / order)
 

@@ -62,6 +62,11 @@ def _columns(names: tuple[str, ...], rows: list[Any]) -> Columns:
     return {name: [row[i] for row in rows] for i, name in enumerate(names)}
 
 
+def pick(columns: Columns, rows: Sequence[int]) -> Columns:
+    """Some rows of each column."""
+    return {name: [items[i] for i in rows] for name, items in columns.items()}
+
+
 def insert(db: Database, columns: Columns) -> None:
     names = _in_table_order(*columns)
     width, count = len(names), len(columns["id"])
@@ -111,6 +116,15 @@ def pages(
     while low <= high and (rows := db.run(sql, [*parameters, low, high, size])):
         yield _columns(names, rows)
         low = rows[-1][0] + 1 if len(rows) == size else high + 1
+
+
+def matching(db: Database, where: Sequence[Condition], among: Sequence[int]) -> set[int]:
+    """Those of some ids that match."""
+    if not among:
+        return set()
+    listed_ids = Condition("id", None, "in", (("number", tuple(among)),))
+    found = pages(db, ("id",), (*where, listed_ids), len(among))
+    return {key for page in found for key in page["id"]}
 
 
 def count(db: Database, where: Sequence[Condition]) -> int:

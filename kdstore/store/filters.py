@@ -21,18 +21,24 @@ _YEAR_OR_MONTH = re.compile(r"\d{4}(-\d\d)?")
 Where = Any
 
 
+def aliases(columns: Mapping[str, Any]) -> dict[str, str]:
+    """The columns that ids, labels and values were imported from, each with its role."""
+    ids = columns.get("id") or []
+    sources = {"id": ids[0] if len(ids) == 1 else None}
+    sources |= {role: columns.get(role) for role in ("label", "value")}
+    return {name: role for role, name in sources.items() if name}
+
+
 def _column(
     name: Any, settings: dict[str, Any], fields: Mapping[str, Any]
 ) -> tuple[str, str | None]:
     """The column of `points` that a field is in, and its key if that is meta."""
-    imported = settings["columns"]
     own = {
         "id": "name" if settings["id_type"] == "text" else "id",
         "label": "label",
         "value": "value",
     }
-    sources = {**imported, "id": imported["id"][0] if len(imported.get("id") or ()) == 1 else None}
-    own = {sources[role]: column for role, column in own.items() if sources.get(role)} | own
+    own = {alias: own[role] for alias, role in aliases(settings["columns"]).items()} | own
     if isinstance(name, str) and (name in own or name in fields):
         return (own[name], None) if name in own else ("meta", name)
     known = [*own, *fields]

@@ -14,7 +14,7 @@ from kdstore.learning.suspects import Suspects, find_suspects
 from kdstore.learning.tuning import Tuning
 from kdstore.learning.votes import Rule, Voters
 from kdstore.store import validate
-from kdstore.store.filters import Where
+from kdstore.store.filters import Where, aliases
 from kdstore.store.queries import Queries
 from kdstore.store.writes import Writes
 
@@ -310,11 +310,8 @@ class Learning(Queries, Writes):
     def _group_field(self, group: Any) -> str:
         """The field that `group` names, which may be by the column it was imported from."""
         fields = {name: name for name in ("point", "id", "label", "value", *self.fields)}
-        columns = self.columns
-        for role in ("label", "value"):
-            fields.setdefault(columns.get(role) or role, role)
-        if len(columns.get("id") or ()) == 1:
-            fields.setdefault(columns["id"][0], "id")
+        for alias, role in aliases(self.columns).items():
+            fields.setdefault(alias, role)
         if not isinstance(group, str) or group not in fields:
             raise InputError(
                 f"group is {group!r}, which is not a field of this store; choose from "

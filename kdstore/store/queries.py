@@ -147,7 +147,7 @@ class Queries(Searches):
             self._trim()
             rows = table.select(self._db, RECORD, "id", keys.tolist())
             picks = box.holds(self._coords(rows["coords"])).nonzero()[0].tolist()
-            return self._records({name: [items[i] for i in picks] for name, items in rows.items()})
+            return self._records(table.pick(rows, picks))
 
         return self._read(read)
 

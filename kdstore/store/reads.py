@@ -218,7 +218,7 @@ class Reads(Handle):
             picks = list(map(dict(zip(found, itertools.count())).__getitem__, ids))
         except KeyError:
             raise self._unknown(ids, kind, found) from None
-        return {name: [column[i] for i in picks] for name, column in rows.items()}
+        return points.pick(rows, picks)
 
     def _coords(self, blobs: Sequence[bytes]) -> Array:
         space = self._space

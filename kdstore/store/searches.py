@@ -12,6 +12,7 @@ from kdstore import metrics
 from kdstore.kernels import engine
 from kdstore.kernels.collect import ANY, LABELLED, VALUED, Answers, Goal
 from kdstore.kernels.engine import Array
+from kdstore.kernels.ragged import offsets_of, runs
 from kdstore.storage import points as table
 from kdstore.storage.where import Condition
 from kdstore.store import inputs, validate
@@ -19,7 +20,7 @@ from kdstore.store.filters import Where
 from kdstore.store.reads import INDEXED, Reads
 from kdstore.store.results import Neighbors, Origin
 from kdstore.tree import edit
-from kdstore.tree.job import FEW, NO_LIMIT, NO_OFFSETS, Found, Job, offsets_of, runs
+from kdstore.tree.job import FEW, NO_LIMIT, NO_OFFSETS, Found, Job
 from kdstore.tree.pile import pick
 from kdstore.tree.tree import Tree
 
@@ -75,7 +76,7 @@ class Searches(Reads):
         elif type(q) is not list and type(q) is not tuple:
             return None
         try:
-            if type(k) is not int or len(q) != space.dims or not math.hypot(*q) <= 1e150:
+            if type(k) is not int or len(q) != space.dims or not math.hypot(*q) <= metrics.LARGEST:
                 return None
         except (TypeError, OverflowError):
             return None
@@ -180,17 +181,15 @@ class Searches(Reads):
         wanted = k or ALL
         for width in sorted({min(4 * wanted + 16, NEARBY), NEARBY}):
             found, _ = self._search(points, width, ask._replace(where=None), form)
-            among = Condition("id", None, "in", (("number", (*found.keys.tolist(), 0)),))
-            pages = table.pages(self._db, ("id",), (*where, among), ALL)
-            matching = {key for page in pages for key in page["id"]}
-            matches = np.array([key in matching for key in found.keys.tolist()], bool)
+            keys = found.keys.tolist()
+            matching = table.matching(self._db, where, keys)
+            matches = np.array([key in matching for key in keys], bool)
             before = offsets_of(matches)[found.offsets]
             sizes, counts = np.diff(found.offsets), np.diff(before)
             if ((counts >= wanted) | (sizes < width)).all():
                 counts = np.minimum(counts, wanted)
-                return found.take(matches.nonzero()[0][runs(before[:-1], counts)], counts), int(
-                    counts[0]
-                )
+                picks = matches.nonzero()[0][runs(before[:-1], counts)]
+                return found.take(picks, counts), int(counts[0])
         return None
 
     def _origin(self, keys: Array, codes: Array = NO_LABELS) -> Origin:

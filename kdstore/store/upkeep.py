@@ -11,6 +11,7 @@ import numpy as np
 from kdstore.errors import DamagedError, InputError, RowError, StateError
 from kdstore.kernels.engine import Array
 from kdstore.kernels.layout import Batch
+from kdstore.metrics import LARGEST
 from kdstore.storage import catalog, files, points, schema
 from kdstore.storage.points import HIGHEST_ID, Columns
 from kdstore.store import inputs, meta, validate
@@ -182,7 +183,7 @@ class Upkeep(Writes):
             validate.scale([1] * self.dims if measured else scale, self.dims, self.metric)
             spread, largest = self._spread()
             divisors = validate.scale(spread if measured else scale, self.dims, self.metric)
-            if divisors and (largest > np.array(divisors).clip(max=1) * 1e150).any():
+            if divisors and (largest > np.array(divisors).clip(max=1) * LARGEST).any():
                 raise InputError(
                     "divided by this scale, a coordinate would pass 1e150. Use a larger one"
                 )

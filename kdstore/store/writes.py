@@ -84,7 +84,7 @@ class Writes(Reads):
                 if len(last) < count:
                     picks = list(last.values())
                     coords = coords[picks]
-                    columns = {name: [items[i] for i in picks] for name, items in columns.items()}
+                    columns = table.pick(columns, picks)
                 old = self._find(list(last), kind, STAMPED)
                 known = dict(zip(old[self._id_column], old["id"], strict=True))
                 self._erase(old)
@@ -221,17 +221,9 @@ class Writes(Reads):
 
     def _narrow(self, where: Where, rows: Columns, *more: Columns) -> list[Columns]:
         """Keep the rows that match, and the same rows of `more`."""
-        among = (
-            [*where, ("id", "in", rows[self._id_column])]
-            if isinstance(where, list | tuple)
-            else where
-        )
-        keys = {key for page in self._matching("", among, ("id",)) for key in page["id"]}
+        keys = table.matching(self._db, self._conditions(where), rows["id"])
         picks = [i for i, key in enumerate(rows["id"]) if key in keys]
-        return [
-            {name: [items[i] for i in picks] for name, items in part.items()}
-            for part in (rows, *more)
-        ]
+        return [table.pick(part, picks) for part in (rows, *more)]
 
     def widen(self, ids: bool = False, labels: bool = False) -> None:
         """Turn whole-number ids, labels or both into text: 7 becomes "7". There is no way back."""

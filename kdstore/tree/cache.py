@@ -9,7 +9,7 @@ from kdstore.kernels import build, codec, layout
 from kdstore.kernels.collect import aligned
 from kdstore.kernels.engine import Array
 from kdstore.kernels.lanes import LANES
-from kdstore.kernels.layout import FREE, LEAF, LEDGER, NODE, POINT, STUB, Arena
+from kdstore.kernels.layout import LEAF, LEDGER, NODE, POINT, STUB, Arena
 from kdstore.storage.nodes import NodeTable, Rows, cut
 
 ROOT = 0
@@ -65,7 +65,6 @@ class Cache:
         tally = self.arena.tally
         tally["lowest"], tally["highest"] = (0, 255) if kind == np.uint8 else (-np.inf, np.inf)
         self.arena.ledger["parent"][ROOT] = -1
-        self.arena.nodes["axis"][ROOT + 1] = FREE
         layout.point_at(self.arena, ROOT, self._table.state.root_id if self._table else 0)
 
     def _allocate(self, pairs: int, blocks: int, coords: Array | None = None) -> Arena:

@@ -8,6 +8,7 @@ from kdstore.kernels import engine
 from kdstore.kernels.collect import ANY, Answers
 from kdstore.kernels.distance import AS_IS, FARTHEST, Gauge
 from kdstore.kernels.engine import Array
+from kdstore.kernels.ragged import offsets_of
 
 FEW = 64  # up to this k, room for k points a query is cheaper than counting first
 NO_LIMIT = np.array([FARTHEST])
@@ -54,15 +55,3 @@ class Found(NamedTuple):
 
     def take(self, picks: Array, counts: Array) -> "Found":
         return Found(offsets_of(counts), *(a[picks] if len(a) else a for a in self[1:]))
-
-
-def offsets_of(counts: Array) -> Array:
-    offsets = np.zeros(len(counts) + 1, np.int64)
-    np.cumsum(counts, out=offsets[1:])
-    return offsets
-
-
-def runs(starts: Array, counts: Array) -> Array:
-    """The numbers `starts[i]:starts[i] + counts[i]`, one run after another."""
-    offsets = offsets_of(counts)
-    return np.repeat(starts - offsets[:-1], counts) + np.arange(offsets[-1])

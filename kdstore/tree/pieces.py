@@ -4,9 +4,10 @@ import numpy as np
 
 from kdstore.kernels import distance, order
 from kdstore.kernels.engine import Array
+from kdstore.kernels.ragged import offsets_of, runs
 from kdstore.tree import edit
 from kdstore.tree.cache import ROOT, Cache
-from kdstore.tree.job import FEW, NO_LIMIT, Found, Job, offsets_of, runs
+from kdstore.tree.job import FEW, NO_LIMIT, Found, Job
 from kdstore.tree.planner import Planner
 
 

@@ -10,8 +10,9 @@ from kdstore.kernels import engine, search
 from kdstore.kernels.collect import Answers, Goal, Pool, new_pool
 from kdstore.kernels.distance import Gauge
 from kdstore.kernels.engine import Array
+from kdstore.kernels.ragged import offsets_of, runs
 from kdstore.tree.cache import ROOT, Cache
-from kdstore.tree.job import FEW, NO_LIMIT, Found, Job, offsets_of, runs
+from kdstore.tree.job import FEW, NO_LIMIT, Found, Job
 
 SORT_FROM = 256  # fewer queries than this share too few leaves for their order to matter
 PART = 16384  # the most queries in one kernel call, so that Ctrl-C is heard
