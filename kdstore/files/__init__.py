@@ -8,25 +8,41 @@ other way, through `writers`.
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from kdstore.files.options import Columns, ReadOptions
+from kdstore.files.options import READ_FORMATS, WRITE_FORMATS, Columns, Note, Progress, ReadOptions
 
 if TYPE_CHECKING:
     from kdstore.files.exporting import export_file
     from kdstore.files.fixes import update_from_file
     from kdstore.files.importing import import_file
     from kdstore.files.queries import read_queries
+    from kdstore.files.text_out import csv_header, csv_rows, json_objects, jsonl_rows, to_json
+    from kdstore.files.writing import all_or_nothing
 
 __all__ = [
+    "READ_FORMATS",
+    "WRITE_FORMATS",
     "Columns",
+    "Note",
+    "Progress",
     "ReadOptions",
+    "all_or_nothing",
+    "csv_header",
+    "csv_rows",
     "export_file",
     "import_file",
+    "json_objects",
+    "jsonl_rows",
     "read_queries",
+    "to_json",
     "update_from_file",
 ]
 
 # Loaded on first use, so that a command which reads no file doesn't pay for the readers.
 _MODULES = {
+    "all_or_nothing": "writing",
+    **dict.fromkeys(
+        ["csv_header", "csv_rows", "json_objects", "jsonl_rows", "to_json"], "text_out"
+    ),
     "export_file": "exporting",
     "import_file": "importing",
     "read_queries": "queries",

@@ -41,6 +41,7 @@ class Batch(NamedTuple):
     labels: NDArray[Any] | None
     values: NDArray[np.float64] | None
     meta: NDArray[Any] | None
+    numbers: NDArray[Any] | None = None
 
     def take(self, rows: Any) -> "Batch":
         return Batch(*(part if part is None else part[rows] for part in self))  # type: ignore[arg-type]
@@ -184,6 +185,7 @@ class Batches:
         limit = min(self.batch_rows * 3 // 4, _BATCH_CELLS // width)
         waiting: list[Batch] = []
         rows = size = done = 0
+        bad_lines = np.sort(self.reading.bad_lines)
         for parts in self._spool:
             waiting.append(self._finish(parts))
             rows += len(parts["lines"])
@@ -194,6 +196,8 @@ class Batches:
                     for part in zip(*waiting, strict=True)
                 )
                 batch = Batch(*joined)  # type: ignore[arg-type]
+                numbers = np.arange(done, done + rows) + np.searchsorted(bad_lines, batch.lines)
+                batch = batch._replace(numbers=numbers)
                 for start in range(0, rows, self.batch_rows):
                     yield batch.take(slice(start, start + self.batch_rows))
                 waiting, rows, size, done = [], 0, 0, done + rows

@@ -65,6 +65,7 @@ class Reading(ExitStack):
         self.expected: set[str] = set()  # those and the store's: they give the header away
         self.for_queries = False
         self.bad_rows = 0
+        self.bad_lines: list[int] = []
 
     def error(self, cause: str, line: int | None = None) -> InputError:
         """A refusal that names the file, and the line if there is one."""
@@ -76,6 +77,7 @@ class Reading(ExitStack):
         if not self.options.skip_bad_rows:
             raise self.error(f"{cause}. Fix the row, or leave it out with --skip-bad-rows", line)
         self.bad_rows += 1
+        self.bad_lines.append(line)
         if self.bad_rows <= _LISTED_ROWS:
             self.note(f"left out {self.error(cause, line)}")
         elif self.bad_rows == _LISTED_ROWS + 1:

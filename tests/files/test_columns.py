@@ -3,7 +3,7 @@
 import pytest
 
 import kdstore
-from kdstore.files import Columns, read_queries, streams
+from kdstore.files import Columns, ReadOptions, read_queries, streams
 
 PLACES = "code,name,lon,lat,country\n7,Paris,2.35,48.85,FR\n8,London,-0.13,51.51,GB\n"
 PLACE_COLUMNS = {"coords": "lat,lon", "id": "code", "label": "country"}
@@ -130,3 +130,11 @@ def test_query_files_need_no_options(load):
             pass
         with read_queries(other, store, columns=Columns(coords="b,a")) as queries:
             assert next(iter(queries)).points.tolist() == [[2, 48]]
+
+
+def test_a_query_keeps_its_number_when_bad_rows_are_left_out(load):
+    load("x,y\n1,2\n")
+    queries = load.file("x,y\n1,1\n\nbad,1\n2,2\n3\n4,4\n")
+    options = ReadOptions(skip_bad_rows=True)
+    with load.open() as store, read_queries(queries, store, options, batch_rows=2) as batches:
+        assert [batch.numbers.tolist() for batch in batches] == [[0, 2], [4]]
