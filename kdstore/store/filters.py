@@ -2,8 +2,8 @@
 
 import numbers
 import re
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -12,13 +12,26 @@ from kdstore.storage import dates
 from kdstore.storage.where import ORDERINGS, Condition
 from kdstore.store import inputs
 from kdstore.store.validate import brief
+from kdstore.typing import Where as Where
 
 OPS = ("==", "!=", *ORDERINGS, "in", "not in")
 EXAMPLE = '[("label", "==", "FR"), ("population", ">=", 1000)]'
 _LOOSE_DATE = re.compile(r"\d{1,4}/\d\d?/\d{1,4}|\d\d?[.-]\d\d?[.-]\d{4}|\d{4}[.-]\d\d?[.-]\d\d?")
 _YEAR_OR_MONTH = re.compile(r"\d{4}(-\d\d)?")
 
-Where = Any
+
+class Field(NamedTuple):
+    """A point's own id, label or value, or one `key` of its meta."""
+
+    role: Literal["id", "label", "value", "meta"]
+    key: str | None = None
+
+    def __str__(self) -> str:
+        """The name in full, which the store's other fields can't make ambiguous."""
+        return f"store.{self.role}" if self.key is None else f"meta.{self.key}"
+
+
+OWN_FIELDS = {"id": Field("id"), "label": Field("label"), "value": Field("value")}
 
 
 def aliases(columns: Mapping[str, Any]) -> dict[str, str]:
@@ -29,26 +42,36 @@ def aliases(columns: Mapping[str, Any]) -> dict[str, str]:
     return {name: role for role, name in sources.items() if name}
 
 
-def _column(
-    name: Any, settings: dict[str, Any], fields: Mapping[str, Any]
-) -> tuple[str, str | None]:
-    """The column of `points` that a field is in, and its key if that is meta."""
-    own = {
-        "id": "name" if settings["id_type"] == "text" else "id",
-        "label": "label",
-        "value": "value",
-    }
-    own = {alias: own[role] for alias, role in aliases(settings["columns"]).items()} | own
-    if isinstance(name, str) and (name in own or name in fields):
-        return (own[name], None) if name in own else ("meta", name)
-    known = [*own, *fields]
-    if name in (settings["axes"] or ()):
-        raise InputError(
-            f"{brief(name)} is an axis, which where can't test. Use in_box, or the verb box"
-        )
+def resolve_field(
+    name: object, meta_keys: Collection[str], columns: Mapping[str, Any], axes: Sequence[str] | None
+) -> Field:
+    """The field that `name` means in a store with these `fields`, `columns` and `axes`.
+
+    A name that means no field, or more than one, is refused.
+    """
+    if isinstance(name, Field):
+        return name
+    if not isinstance(name, str):
+        raise InputError(f"a field's name is text, not {brief(name)}")
+    own = [*OWN_FIELDS.items()]
+    own += [(alias, OWN_FIELDS[role]) for alias, role in aliases(columns).items()]
+    if name.startswith("meta."):
+        key, meanings = name.removeprefix("meta."), set()
+    else:
+        key, meanings = name, {field for word, field in own if name in (word, str(field))}
+    if key in meta_keys:
+        meanings.add(Field("meta", key))
+    if len(meanings) == 1:
+        return meanings.pop()
+    if meanings:
+        choices = " or ".join(sorted(repr(str(field)) for field in meanings))
+        raise InputError(f"the field {brief(name)} is ambiguous in this store. Say {choices}")
+    if name in (axes or ()):
+        raise InputError(f"{brief(name)} is an axis, not a field. Use in_box, or the verb box")
+    known = [*dict(own), *(f"meta.{key}" if key.startswith("meta.") else key for key in meta_keys)]
     raise InputError(
         f"this store has never seen a field {brief(name)}; it has "
-        f"{', '.join(map(brief, known[:20]))}.{suggestion(str(name), known)}"
+        f"{', '.join(map(brief, known[:20]))}.{suggestion(name, known)}"
     )
 
 
@@ -89,7 +112,9 @@ def _condition(item: Any, settings: dict[str, Any], fields: Mapping[str, Any]) -
     if not isinstance(item, tuple | list) or len(item) != 3:
         raise InputError(f"a condition is (field, op, operand), as in {EXAMPLE}, not {brief(item)}")
     name, op, operand = item
-    column, key = _column(name, settings, fields)
+    field = resolve_field(name, fields, settings["columns"], settings["axes"])
+    column = "name" if field.role == "id" and settings["id_type"] == "text" else field.role
+    key = field.key
     if not isinstance(op, str) or op not in OPS:
         raise InputError(f"the op {brief(op)} is unknown. Use one of: {', '.join(OPS)}")
     if op.endswith("in") == inputs.is_one(operand):

@@ -1,0 +1,64 @@
+"""What results share: a table for pandas and notebooks, and attributes worked out on first use."""
+
+import itertools
+from collections.abc import Callable, Collection, Mapping
+from typing import TYPE_CHECKING, Generic, TypeVar
+
+from kdstore.errors import require
+
+if TYPE_CHECKING:
+    import pandas
+
+SHOWN_ROWS, SHOWN_COLUMNS, SHOWN_LETTERS = 10, 20, 80
+
+T = TypeVar("T")
+Columns = Mapping[str, Collection[object]]
+
+
+class cached(Generic[T]):
+    """`functools.cached_property` without its lock, which in Python 3.11 all instances share.
+
+    Threads that race may each work the value out, and all then get the first one stored.
+    """
+
+    def __init__(self, compute: Callable[..., T]) -> None:
+        self._compute = compute
+        self.__doc__ = compute.__doc__
+
+    def __get__(self, instance: object, owner: type | None = None) -> T:
+        if instance is None:
+            return self  # type: ignore[return-value]
+        return vars(instance).setdefault(self._compute.__name__, self._compute(instance))
+
+
+class Tabular:
+    """Gives `to_pandas()` and a table in notebooks to a result that defines `_columns()`."""
+
+    def _columns(self) -> Columns:
+        """The table, as columns of one length. This must not read the store."""
+        raise NotImplementedError
+
+    def to_pandas(self) -> "pandas.DataFrame":
+        """This result as a DataFrame."""
+        return require("pandas", "pandas").DataFrame(self._columns())
+
+    def _repr_html_(self) -> str:
+        columns = self._columns()
+        names = list(columns)[:SHOWN_COLUMNS]
+        rows = itertools.islice(zip(*(columns[name] for name in names), strict=True), SHOWN_ROWS)
+        body = "".join(_html_row("td", row) for row in rows)
+        length = max(map(len, columns.values()), default=0)
+        caption = f"{type(self).__name__}: {length:,} rows, {len(columns):,} columns"
+        # The classes keep a notebook from reading text between dollar signs as a formula.
+        return (
+            f'<table class="tex2jax_ignore mathjax_ignore"><caption>{caption}</caption>'
+            f"<thead>{_html_row('th', names)}</thead><tbody>{body}</tbody></table>"
+        )
+
+
+def _html_row(tag: str, cells: Collection[object]) -> str:
+    import html  # slow to import, and only notebooks need it
+
+    texts = ("" if cell is None or cell != cell else str(cell) for cell in cells)
+    short = (text if len(text) <= SHOWN_LETTERS else f"{text[:SHOWN_LETTERS]}…" for text in texts)
+    return "<tr>" + "".join(f"<{tag}>{html.escape(text)}</{tag}>" for text in short) + "</tr>"
