@@ -1,6 +1,7 @@
 """What each metric means: where the tree sees a point, how it measures, and what it reports."""
 
 import math
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -14,18 +15,49 @@ ORDERS = {"euclidean": 2.0, "manhattan": 1.0, "chebyshev": math.inf}
 FORMS = {"haversine": ARC, "cosine": HALF}  # these go through unit vectors
 METRICS = (*ORDERS, *FORMS)
 LATITUDES, LONGITUDES = ("lat", "latitude"), ("lon", "lng", "long", "longitude")
+# What else a northward and an eastward axis are called, once the metric says they are a sphere's.
+NORTHWARD, EASTWARD = ("y", "dec", "de", "declination"), ("x", "ra", "rightascension")
 LARGEST = 1e150  # so that no sum of squares overflows
 
 
-def _position(names: Sequence[str], spellings: tuple[str, ...]) -> int | None:
-    found = [i for i, name in enumerate(names) if name.strip().lower() in spellings]
-    return found[0] if len(found) == 1 else None
+def _without(name: str, words: Sequence[str]) -> set[tuple[str, str]]:
+    """What stands before and after each of these words in a name."""
+    name = name.strip().lower()
+    return {
+        (name[: found.start()], name[found.end() :])
+        for word in words
+        for found in re.finditer(word, name)
+    }
+
+
+def _find_pair(
+    names: Sequence[str], north: Sequence[str], east: Sequence[str]
+) -> tuple[int, int] | None:
+    for lat, lon in ((0, 1), (1, 0)):
+        if len(names) == 2 and _without(names[lat], north) & _without(names[lon], east):
+            return lat, lon
+    return None
 
 
 def find_lat_lon(names: Sequence[str]) -> tuple[int, int] | None:
-    """Where latitude and longitude are, if two names are just those."""
-    lat, lon = _position(names, LATITUDES), _position(names, LONGITUDES)
-    return None if len(names) != 2 or lat is None or lon is None else (lat, lon)
+    """Where latitude and longitude are, if two names are equal but for those words."""
+    return _find_pair(names, LATITUDES, LONGITUDES)
+
+
+def sphere_axes(names: Sequence[str] | None) -> tuple[int, int]:
+    """Where latitude and longitude are under haversine: by their names, or else in that order."""
+    if not names:
+        return 0, 1
+    if pair := find_lat_lon(names) or _find_pair(names, NORTHWARD, EASTWARD):
+        return pair
+    first, second = (set(re.findall(r"[a-z]+", name.lower())) for name in names)
+    swapped = first & {*LONGITUDES, *EASTWARD} or second & {*LATITUDES, "y", "dec", "declination"}
+    return (1, 0) if swapped else (0, 1)
+
+
+def default_axes(dims: int) -> tuple[str, ...]:
+    """What the axes are called in tables and plots if the store does not name them."""
+    return tuple(f"x{axis + 1}" for axis in range(dims))
 
 
 class Space:
@@ -38,16 +70,12 @@ class Space:
         metric: str,
         scale: Sequence[float] | None,
         dtype: str,
+        lat_lon: Sequence[int] | None,
     ) -> None:
         self.dims, self.metric, self.dtype = dims, metric, np.dtype(dtype)
         self.axes, self.scale = tuple(axes or ()) or None, tuple(scale or ()) or None
         self.mapped = metric in FORMS
-        self.lat_lon = None
-        if metric == "haversine":
-            swapped = (
-                _position(axes or (), LATITUDES) == 1 or _position(axes or (), LONGITUDES) == 0
-            )
-            self.lat_lon = (1, 0) if swapped else (0, 1)
+        self.lat_lon = (lat_lon[0], lat_lon[1]) if lat_lon else None
         self.tree_dims = 3 if self.lat_lon else dims
         self.tree_dtype = np.dtype(np.float64) if self.mapped else self.dtype
         self.bounds = LARGEST * np.minimum(scale or [1.0] * dims, 1.0)

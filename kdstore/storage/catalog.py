@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import operator
+import os
 from collections.abc import Iterable
 from typing import Any
 
@@ -30,9 +31,23 @@ class State:
     valued: int = 0
     log_from: int = 0  # `log` is complete for the generations after this
     log: bytes = b""  # (generation, node id) for the last few nodes that were rewritten
+    identity: bytes = b""  # random; a backup gets its own
+    commit_id: bytes = schema.NO_COMMIT  # random
+    parent_id: bytes = schema.NO_COMMIT  # that of the commit before
+
+    def advance(self) -> None:
+        """Become the state of the next commit."""
+        self.generation += 1
+        self.parent_id, self.commit_id = self.commit_id, os.urandom(8)
+
+    def renew(self) -> None:
+        """Become the state of another store, with no past in common."""
+        self.identity = schema.IDENTITY_MARK + os.urandom(10)
+        self.parent_id = self.commit_id = os.urandom(8)
 
 
-as_row = operator.attrgetter(*schema.COUNTERS, "log")
+as_row = operator.attrgetter(*schema.state.c.keys())
+_TYPES = list(map(type, as_row(State())))
 
 
 @statement
@@ -51,13 +66,15 @@ def _update_state() -> Any:
 
 
 def start(db: Database, settings: dict[str, Any]) -> None:
-    db.run(_replace(schema.state), as_row(State()))
+    state = State()
+    state.renew()
+    db.run(_replace(schema.state), as_row(state))
     write_settings(db, settings)
 
 
 def read_state(db: Database) -> State:
     rows = db.run(_select(schema.state))
-    if len(rows) != 1 or {type(number) for number in rows[0][:-1]} != {int}:
+    if len(rows) != 1 or list(map(type, rows[0])) != _TYPES:
         raise errors.DamagedError(f"the state table of {db.path} is damaged. Restore a backup")
     return State(*rows[0])
 

@@ -259,6 +259,11 @@ class Database:
             self.disconnect()
 
 
+def open_paths() -> set[str]:
+    with _forking:
+        return {db.path for db in _open if db.on_disk and not db.closed}
+
+
 def _code(error: sqlite3.Error) -> int:
     return getattr(error, "sqlite_errorcode", sqlite3.SQLITE_ERROR) & 0xFF
 

@@ -11,7 +11,7 @@ import sqlalchemy as sa
 
 from kdstore import errors
 from kdstore.storage import catalog, schema
-from kdstore.storage.database import MEMORY, Database
+from kdstore.storage.database import MEMORY, Database, open_paths
 
 LONGEST_NAME = 230  # leaves room for the suffixes of the WAL and of backups
 
@@ -29,6 +29,17 @@ def beside(path: Path) -> Iterator[Path]:
     finally:
         for suffix in ("", "-wal", "-shm", "-journal"):
             Path(f"{temporary}{suffix}").unlink(missing_ok=True)
+
+
+def refuse_open_store(path: str | os.PathLike[str]) -> None:
+    """Refuse a file that only SQLite may open: closing it would drop this process's locks."""
+    for store in open_paths():
+        for suffix in ("", "-wal", "-shm"):
+            with contextlib.suppress(OSError):
+                if os.path.samefile(path, store + suffix):
+                    raise errors.InputError(
+                        f"{os.fspath(path)} is part of the open store {store}. Name another file"
+                    )
 
 
 def refuse_existing(path: Path) -> None:

@@ -9,8 +9,10 @@ from sqlalchemy.dialects import sqlite
 from sqlalchemy.schema import CreateIndex, CreateTable
 
 APPLICATION_ID = int.from_bytes(b"kdst")
-REVISION = "0001"  # the newest migration
+REVISION = "0002"  # the newest migration
 PAGE_SIZE = 4096
+IDENTITY_MARK = b"\0kdst\xff"  # starts `state.identity`, so that the row can be found in a WAL
+NO_COMMIT = bytes(8)  # the `commit_id` of a store of format 0001
 
 DIALECT = sqlite.dialect()
 metadata = sa.MetaData()
@@ -80,6 +82,10 @@ state = sa.Table(
     metadata,
     *(sa.Column(name, sa.Integer, nullable=False) for name in COUNTERS),
     sa.Column("log", sa.LargeBinary, nullable=False),
+    *(
+        sa.Column(name, sa.LargeBinary, nullable=False, server_default=sa.text(f"x'{'00' * 8}'"))
+        for name in ("identity", "commit_id", "parent_id")
+    ),
 )
 
 version = sa.Table(

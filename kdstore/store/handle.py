@@ -100,7 +100,8 @@ class Handle:
     def _load_settings(self) -> None:
         try:
             settings = self._settings = catalog.read_settings(self._db)
-            space = Space(*(settings[k] for k in ("dims", "axes", "metric", "scale", "dtype")))
+            names = "dims", "axes", "metric", "scale", "dtype", "lat_lon"
+            space = Space(**{name: settings[name] for name in names})
             size, split = int(settings["leaf_size"]), settings["split"]
         except (KeyError, TypeError, ValueError) as error:
             raise DamagedError(
@@ -295,7 +296,7 @@ class Handle:
     def _commit(self, level: Level) -> None:
         if catalog.as_row(self._state) != level.before:
             self._write_out()
-            self._state.generation += 1
+            self._state.advance()
             catalog.write_state(self._db, self._state)
             self._trim()
         self._db.commit()

@@ -11,6 +11,7 @@ import numpy as np
 from kdstore.errors import DamagedError, InputError, StateError, UnknownIdError
 from kdstore.kernels.engine import Array
 from kdstore.kernels.layout import NO_LABEL, Batch
+from kdstore.metrics import default_axes
 from kdstore.storage import catalog, points
 from kdstore.storage.points import Columns
 from kdstore.storage.where import Condition
@@ -47,6 +48,11 @@ class Reads(Handle):
     @property
     def axes(self) -> tuple[str, ...] | None:
         return self._space.axes
+
+    @property
+    def axis_names(self) -> tuple[str, ...]:
+        """The names of the axes, or x1, x2 and so on if they have none."""
+        return self.axes or default_axes(self.dims)
 
     @property
     def metric(self) -> str:

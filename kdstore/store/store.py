@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from kdstore.errors import ExistsError, InputError, NotFoundError
+from kdstore.metrics import sphere_axes
 from kdstore.storage import files
 from kdstore.storage.database import MEMORY, Database
 from kdstore.store import validate
@@ -100,6 +101,7 @@ def create(
     asked = validate.settings(dims, metric, dtype, split, **optional)
     settings = {**asked, "leaf_size": asked["leaf_size"] or LEAF_SIZE}
     settings |= {"signed_keys": False, "saved": {}, "columns": {}}
+    settings["lat_lon"] = sphere_axes(asked["axes"]) if asked["metric"] == "haversine" else None
     if validate.path(path) == MEMORY:
         db = Database(MEMORY, timeout=timeout)
         files.initialize(db, settings)

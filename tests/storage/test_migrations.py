@@ -1,4 +1,5 @@
 import contextlib
+import re
 import shutil
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
@@ -69,7 +70,10 @@ def test_the_migrations_make_the_tables_that_create_makes(old, tmp_path):
         differences = compare_metadata(MigrationContext.configure(connection), schema.metadata)
     assert differences == []
     sql = "SELECT name, sql FROM sqlite_master WHERE tbl_name != 'alembic_version' ORDER BY name"
-    assert query(path, sql) == query(old, sql)
+    made, migrated = (
+        [(n, re.sub(r"\s", "", s or "")) for n, s in query(p, sql)] for p in (old, path)
+    )
+    assert migrated == made
 
 
 def test_an_older_store_is_backed_up_and_migrated_on_open(old, release_next):

@@ -1,0 +1,38 @@
+"""A store gets an identity, each commit an id, and a haversine store its order of axes."""
+
+import json
+import os
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "0002"
+down_revision = "0001"
+
+settings = sa.table("settings", sa.column("name"), sa.column("value"))
+state = sa.table("state", sa.column("identity"), sa.column("commit_id"))
+
+
+def lat_lon(metric: str, axes: list[str] | None) -> list[int] | None:
+    """Which axes format 0001 took for latitude and longitude."""
+    if metric != "haversine":
+        return None
+    names = [name.strip().lower() for name in axes or ()]
+    latitudes = [name in ("lat", "latitude") for name in names]
+    longitudes = [name in ("lon", "lng", "long", "longitude") for name in names]
+    return [1, 0] if latitudes == [False, True] or longitudes == [True, False] else [0, 1]
+
+
+def upgrade() -> None:
+    for name in ("identity", "commit_id", "parent_id"):
+        zeros = sa.text("x'0000000000000000'")
+        op.add_column(
+            "state", sa.Column(name, sa.LargeBinary, nullable=False, server_default=zeros)
+        )
+    op.execute(
+        state.update().values(identity=b"\0kdst\xff" + os.urandom(10), commit_id=os.urandom(8))
+    )
+    held = {name: json.loads(value) for name, value in op.get_bind().execute(settings.select())}
+    if held:
+        added = {"lat_lon": lat_lon(held["metric"], held["axes"])}
+        op.bulk_insert(settings, [{"name": k, "value": json.dumps(v)} for k, v in added.items()])
