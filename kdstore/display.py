@@ -59,6 +59,6 @@ class Tabular:
 def _html_row(tag: str, cells: Collection[object]) -> str:
     import html  # slow to import, and only notebooks need it
 
-    texts = ("" if cell is None or cell != cell else str(cell) for cell in cells)
+    texts = ("" if cell is None else str(cell) for cell in cells)
     short = (text if len(text) <= SHOWN_LETTERS else f"{text[:SHOWN_LETTERS]}…" for text in texts)
     return "<tr>" + "".join(f"<{tag}>{html.escape(text)}</{tag}>" for text in short) + "</tr>"

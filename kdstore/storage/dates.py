@@ -2,21 +2,27 @@
 
 import datetime as dt
 import re
-from typing import Any
 
 import numpy as np
 
 ISO = r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d[\d:.]*(?:Z|[+-][\d:]+)?)?"
 TYPES = (dt.date, dt.time, np.datetime64)
+# With these stripped from its end, `comparable` text is the same for a day and for its midnight,
+# with or without "+00:00", and still sorts by time.
+PADDING = "T0:.+"
+_BELOW_MICROSECONDS = re.compile(r"\.\d{6}(\d*[1-9])")
 
 
-def iso_text(value: Any) -> str:
+def iso_text(value: dt.date | dt.time | np.datetime64) -> str:
     """A date, time or datetime as text, in UTC if it has a zone."""
     if value != value:
         raise ValueError("NaT is not a date")
     if isinstance(value, np.datetime64):
-        has_time = np.datetime_data(value.dtype)[0] not in "YMWD"
-        value = value.astype("datetime64[us]" if has_time else "datetime64[D]").item()
+        coarsest = "D" if np.datetime_data(value.dtype)[0] in "YMWD" else "s"
+        text = comparable(str(value + np.timedelta64(0, coarsest)))  # type: ignore[call-overload]
+        if text is None:
+            raise ValueError(f"{value} is outside the years 1 to 9999")
+        return text
     if isinstance(value, dt.time) and value.utcoffset() is not None:
         value = dt.datetime.combine(dt.date(2000, 1, 2), value).astimezone(dt.UTC).timetz()
     if isinstance(value, dt.datetime) and value.utcoffset() is not None:
@@ -24,11 +30,16 @@ def iso_text(value: Any) -> str:
     return value.isoformat()
 
 
-def comparable(text: Any) -> str | None:
+def comparable(text: object) -> str | None:
     """ISO 8601 text in the spelling that `iso_text` gives, or None for anything else."""
     if not isinstance(text, str) or not re.fullmatch(ISO, text):
         return None
     try:
-        return iso_text((dt.date if len(text) == 10 else dt.datetime).fromisoformat(text))
+        spelled = iso_text((dt.date if len(text) == 10 else dt.datetime).fromisoformat(text))
     except (ValueError, OverflowError):
         return None
+    if "." in text and (finer := _BELOW_MICROSECONDS.search(text)):  # datetime has dropped these
+        seconds, plus, zone = spelled.partition("+")
+        microseconds = seconds if "." in seconds else f"{seconds}.000000"
+        return f"{microseconds}{finer[1]:0<3}{plus}{zone}"
+    return spelled

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
+from kdstore.storage import dates
 from kdstore.storage.schema import DIALECT, given, listed, points
 
 ORDERINGS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
@@ -28,24 +29,36 @@ class Condition(NamedTuple):
     operands: tuple[tuple[str, tuple[Any, ...]], ...]  # by kind, or "missing"
 
 
+def _constant(text: str) -> Any:
+    """Text of our own, written into the SQL so that it uses up no parameter."""
+    return sa.literal_column(f"'{text}'")
+
+
+def _checked_meta() -> Any:
+    """The meta column. JSON that is no object is made malformed, so that SQLite refuses it too."""
+    meta = points.c.meta
+    starts_with_brace = meta.between(_constant("{"), _constant("|"))  # quicker than parsing
+    is_other = sa.and_(~starts_with_brace, sa.func.json_type(meta) != _constant("object"))
+    return sa.case((is_other, _constant("malformed")), else_=meta)
+
+
 def _field(condition: Condition) -> tuple[Any, Any]:
     """The value of a field, and the name of its type."""
     if condition.key is None:
         return points.c[condition.column], sa.func.typeof(points.c[condition.column])
     value: Any
     kind: Any
-    path = json.dumps(condition.key, ensure_ascii=False)
-    if "\\" not in path and condition.key:
-        value, kind = (
-            f(points.c.meta, f"$.{path}") for f in (sa.func.json_extract, sa.func.json_type)
-        )
+    meta, quoted = _checked_meta(), json.dumps(condition.key, ensure_ascii=False)
+    if "\\" not in quoted and condition.key:
+        value = sa.func.json_extract(meta, f"$.{quoted}")
+        kind = sa.func.json_type(meta, f"$.{quoted}")
     else:  # a JSON path can't spell this key
-        each = sa.func.json_each(points.c.meta).table_valued("key", "value", "type")
+        each = sa.func.json_each(meta).table_valued("key", "value", "type")
         value, kind = (
             sa.select(part).where(each.c.key == condition.key).correlate(points).scalar_subquery()
             for part in (each.c.value, each.c.type)
         )
-    return value, sa.func.ifnull(kind, "null")
+    return value, sa.func.ifnull(kind, _constant("null"))
 
 
 def _operands(condition: Condition, values: tuple[Any, ...]) -> Any:
@@ -63,12 +76,19 @@ def _operands(condition: Condition, values: tuple[Any, ...]) -> Any:
 def _clause(condition: Condition) -> Any:
     field, type_name = _field(condition)
     kinds = dict(condition.operands)
-    tests = [type_name == "null"] if kinds.pop("missing", None) and condition.op == "in" else []
+    tests = (
+        [type_name == _constant("null")]
+        if kinds.pop("missing", None) and condition.op == "in"
+        else []
+    )
     if condition.op == "not in" and not kinds:
-        return type_name != "null"
+        return type_name != _constant("null")
     by_type: dict[tuple[str, ...], list[Any]] = {}
     for kind, values in kinds.items():
-        value = sa.func.comparable_date(field) if kind == "date" else field
+        value = field
+        if kind == "date":
+            value = sa.func.rtrim(sa.func.comparable_date(field), _constant(dates.PADDING))
+            values = tuple(date.rstrip(dates.PADDING) for date in values)
         operands = _operands(condition, values)
         if condition.op in ORDERINGS:
             test = ORDERINGS[condition.op](value, operands.scalar_subquery())
@@ -79,7 +99,7 @@ def _clause(condition: Condition) -> Any:
         match = sa.or_(*matches)
         if condition.op == "not in":
             match = sa.func.ifnull(match, 0) == 0
-        tests.append(sa.and_(match, sa.or_(*(type_name == name for name in names))))
+        tests.append(sa.and_(match, type_name.in_([*map(_constant, names)])))
     return sa.or_(sa.false(), *tests)
 
 
@@ -89,6 +109,7 @@ def compile_page(names: tuple[str, ...], where: Sequence[Condition]) -> tuple[st
     Three more follow: the lowest and highest id, and the most rows.
     """
     query = sa.select(*points.c[names]) if names else sa.select(sa.func.count()).select_from(points)
-    query = query.where(*map(_clause, where), points.c.id.between(given(), given()))
+    clauses = [sa.tuple_(_clause(condition)) for condition in where]  # in brackets, they nest less
+    query = query.where(*clauses, points.c.id.between(given(), given()))
     compiled = query.order_by(points.c.id).suffix_with("LIMIT ?").compile(dialect=DIALECT)
     return str(compiled), [compiled.params[name] for name in compiled.positiontup or ()]

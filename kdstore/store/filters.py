@@ -9,12 +9,14 @@ import numpy as np
 
 from kdstore.errors import InputError, suggestion
 from kdstore.storage import dates
+from kdstore.storage.points import HIGHEST_ID, LOWEST_ID
 from kdstore.storage.where import ORDERINGS, Condition
-from kdstore.store import inputs
-from kdstore.store.validate import brief
+from kdstore.store import inputs, meta
+from kdstore.store.validate import brief, is_number
 from kdstore.typing import Where as Where
 
 OPS = ("==", "!=", *ORDERINGS, "in", "not in")
+MAX_CONDITIONS = 500  # SQLite nests an expression at most 1,000 deep
 EXAMPLE = '[("label", "==", "FR"), ("population", ">=", 1000)]'
 _LOOSE_DATE = re.compile(r"\d{1,4}/\d\d?/\d{1,4}|\d\d?[.-]\d\d?[.-]\d{4}|\d{4}[.-]\d\d?[.-]\d\d?")
 _YEAR_OR_MONTH = re.compile(r"\d{4}(-\d\d)?")
@@ -75,9 +77,13 @@ def resolve_field(
     )
 
 
-def _operand(value: Any) -> tuple[str, Any]:
-    if isinstance(value, dates.TYPES) and value == value:
-        value = dates.iso_text(value)
+def _operand(value: Any, field: Field) -> tuple[str, Any]:
+    """The kind of an operand, and its value as the field would hold it."""
+    if isinstance(value, dates.TYPES):
+        try:
+            value = dates.iso_text(value)
+        except (ValueError, OverflowError) as error:
+            raise InputError(f"where can't compare with {brief(value)}: {error}") from None
     if value is None:
         return "missing", None
     if isinstance(value, bool | np.bool_):
@@ -85,8 +91,17 @@ def _operand(value: Any) -> tuple[str, Any]:
     if isinstance(value, str):
         inputs.check_text("operand", [value])
         return "text", "".join(value)
-    if isinstance(value, numbers.Real) and value == value:
-        return "number", int(value) if isinstance(value, numbers.Integral) else float(value)
+    if is_number(value, numbers.Integral):
+        if not LOWEST_ID <= int(value) <= HIGHEST_ID:
+            raise InputError(
+                f"{brief(value)} does not fit 64 bits, so where can't compare with it exactly. "
+                "Store such numbers as text, or give a float to compare roughly"
+            )
+        return "number", int(value)
+    if isinstance(value, np.floating) and field.role == "meta":
+        value = meta.shortest_float(value)
+    if is_number(value) and value == value:
+        return "number", float(value)
     raise InputError(
         f"where compares with numbers, text, dates, booleans or None, not {brief(value)}"
     )
@@ -102,7 +117,7 @@ def _check_ordering(name: str, kind: str, value: Any, held: frozenset[str]) -> N
         )
     loose = kind == "text" and bool(_LOOSE_DATE.match(value))
     other = kind == "text" and "date" in held and not _YEAR_OR_MONTH.fullmatch(value)
-    if loose or other or (kind == "number" and held == {"date"}):
+    if loose or other or (kind == "number" and held - {"null"} == {"date"}):
         raise InputError(
             f"{brief(value)} can't be ordered as a date. Spell it as ISO 8601, as in '2025-01-31'"
         )
@@ -114,7 +129,6 @@ def _condition(item: Any, settings: dict[str, Any], fields: Mapping[str, Any]) -
     name, op, operand = item
     field = resolve_field(name, fields, settings["columns"], settings["axes"])
     column = "name" if field.role == "id" and settings["id_type"] == "text" else field.role
-    key = field.key
     if not isinstance(op, str) or op not in OPS:
         raise InputError(f"the op {brief(op)} is unknown. Use one of: {', '.join(OPS)}")
     if op.endswith("in") == inputs.is_one(operand):
@@ -122,27 +136,38 @@ def _condition(item: Any, settings: dict[str, Any], fields: Mapping[str, Any]) -
         raise InputError(f"{op!r} takes {wanted}, not {brief(operand)}")
     if isinstance(operand, Iterator):  # a filter may be read more than once
         raise InputError(f"{op!r} takes a list, not an iterator. Wrap it in list()")
-    held = fields[key] if key is not None else frozenset()
+    held = frozenset() if field.key is None else fields[field.key]
+    if field.role == "meta" and getattr(operand, "ndim", 1) == 1 and not inputs.is_one(operand):
+        operand = meta.cells(operand)
     by_kind: dict[str, list[Any]] = {}
-    for kind, value in map(_operand, inputs.items("operands", operand, None)):
-        if (
-            kind == "text"
-            and (op in ORDERINGS or "date" in held)
-            and (date := dates.comparable(value))
-        ):
+    for given in inputs.items("operands", operand, None):
+        kind, value = _operand(given, field)
+        may_be_date = kind == "text" and (op in ORDERINGS or "date" in held)
+        if may_be_date and (date := dates.comparable(value)):
             kind, value = "date", date
         if op in ORDERINGS:
             _check_ordering(name, kind, value, held)
+        if kind != "missing" and held - {"null"} == {"other"}:
+            raise InputError(
+                f"{brief(name)} holds only lists or objects, which can't be compared with "
+                f"{brief(value)}. Store what you filter by under a key of its own"
+            )
         by_kind.setdefault(kind, []).append(value)
     operands = tuple((kind, tuple(values)) for kind, values in by_kind.items())
-    return Condition(column, key, {"==": "in", "!=": "not in"}.get(op, op), operands)
+    return Condition(column, field.key, {"==": "in", "!=": "not in"}.get(op, op), operands)
 
 
 def parse(
     where: Where, settings: dict[str, Any], fields: Mapping[str, Any]
 ) -> tuple[Condition, ...]:
+    """The conditions of `where`, for a store with these settings and kinds of meta."""
     if where is None:
         return ()
     if not isinstance(where, list | tuple):
         raise InputError(f"where is a list of conditions, as in {EXAMPLE}, not {brief(where)}")
+    if len(where) > MAX_CONDITIONS:
+        raise InputError(
+            f"where has {len(where):,} conditions, and the limit is {MAX_CONDITIONS}. "
+            "Join those on one field with 'in' or 'not in'"
+        )
     return tuple(_condition(item, settings, fields) for item in where)

@@ -1,5 +1,6 @@
 """Check the columns that come in: coordinates, ids, labels and values."""
 
+import decimal
 import math
 import numbers
 import sys
@@ -11,44 +12,52 @@ import numpy as np
 from kdstore.errors import InputError, RowError
 from kdstore.kernels.engine import Array
 from kdstore.metrics import Space
+from kdstore.storage import dates
 from kdstore.storage.points import HIGHEST_ID, LOWEST_ID
-from kdstore.store.validate import brief
+from kdstore.store import tables
+from kdstore.store.validate import brief, is_number
 
 SHORT = 32  # for this few numbers, plain Python is quicker than NumPy
-
-
-def _by_name(data: Any, space: Space) -> Any:
-    """The axes of a DataFrame or Series, in the store's order. Unnamed ones go by position."""
-    names = getattr(data, "columns", None) if getattr(data, "ndim", 2) == 2 else data.keys()
-    if names is None or not space.axes or not any(isinstance(name, str) for name in names):
-        return data
-    missing = [axis for axis in space.axes if axis not in names]
-    if missing:
-        raise InputError(
-            f"the table has no column {brief(missing[0])}; this store's axes are "
-            f"{brief(list(space.axes))}. Rename the columns, or pass an array in that order"
-        )
-    return data[list(space.axes)]
+_UNNAMED = {float, int, list, tuple, np.ndarray, np.float64, np.float32, np.int64}
+_NOT_NUMBERS = (TypeError, ValueError, OverflowError)
 
 
 def _axis(space: Space, axis: int) -> str:
     return f"axis {axis} ({space.axes[axis]})" if space.axes else f"axis {axis}"
 
 
-def _unmasked(array: Any) -> Array:
+def _fill_masked(array: Any) -> Array:
     """A masked array with NaN in its gaps. Asking np.ma would import it."""
     return array.astype(np.float64).filled(np.nan) if hasattr(array, "filled") else array
 
 
 def _fits_float(item: Any) -> bool:
-    number: Any = item
-    return isinstance(item, numbers.Real) and not abs(number) > sys.float_info.max
+    """Whether an item is a number, and no int that is too large for a float."""
+    too_large = isinstance(item, int) and abs(item) > sys.float_info.max
+    return _is_numeric(type(item)) and not too_large
+
+
+def _is_numeric(kind: type) -> bool:
+    return issubclass(kind, numbers.Real | decimal.Decimal | np.bool_) and kind != np.timedelta64
+
+
+def _floats(data: Any) -> Array:
+    """Numbers as float64. Left alone, NumPy would also convert text and times."""
+    array = np.asanyarray(data)
+    if array.dtype == object:
+        numeric = all(map(_is_numeric, set(map(type, array.flat))))
+    else:
+        numeric = array.dtype.kind in "fiub"
+    if not numeric:
+        raise TypeError
+    array = np.asarray(_fill_masked(array))
+    return array.astype(np.float64, "C", copy=not array.flags.behaved)
 
 
 def _why_not_numbers(data: Any, space: Space) -> InputError:
-    cells = np.asarray(data, object).tolist() if hasattr(data, "shape") else data
-    if isinstance(cells, list | tuple) and cells:
-        for row, point in enumerate([cells] if is_one(cells[0]) else cells):
+    rows = tables.to_list(data) if isinstance(data, np.ndarray) and data.ndim else data
+    if isinstance(rows, list | tuple) and rows:
+        for row, point in enumerate([rows] if is_one(rows[0]) else rows):
             if is_one(point) or len(point) != space.dims:
                 return RowError(row, f"{brief(point)} is not a point of {space.dims} coordinates")
             for axis, cell in enumerate(point):
@@ -57,20 +66,33 @@ def _why_not_numbers(data: Any, space: Space) -> InputError:
     return InputError(f"points must be numbers, {space.dims} to a point, not {brief(data)}")
 
 
+def _in_axis_order(data: Any, space: Space) -> Any:
+    """Points whose coordinates have names, as a list or array. Others stay as they are."""
+    if isinstance(data, list | tuple):
+        if set(map(type, data)) <= _UNNAMED:
+            return data
+        return [_in_axis_order(point, space) for point in data]
+    names = tables.column_names(data)
+    if not names:
+        return data
+    columns = [data[name] for name in tables.axis_columns(data, names, space)]
+    if all(map(is_one, columns)):
+        return columns
+    if any(map(is_one, columns)) or len(set(map(len, columns))) > 1:
+        raise InputError("the columns of coordinates differ in length. Give one of each a point")
+    try:
+        return np.stack([_floats(column) for column in columns], axis=-1)
+    except _NOT_NUMBERS:
+        rows = list(zip(*map(tables.to_list, columns), strict=True))
+        raise _why_not_numbers(rows, space) from None
+
+
 def numbers_of(data: Any, space: Space) -> tuple[Array, bool]:
     """Anything array-like as (m, dims) float64 for kernels, and whether it was one point."""
-    if isinstance(data, np.ndarray):
-        data = _unmasked(data)
-    elif hasattr(data, "keys") and not isinstance(data, Mapping):
-        data = _by_name(data, space)
+    data = _in_axis_order(data, space)
     try:
-        array = np.asarray(data)
-        if array.dtype.kind not in "fiubO" or (
-            array.dtype == object and str in map(type, array.flat)
-        ):
-            raise TypeError
-        array = array.astype(np.float64, "C", copy=not array.flags.behaved)
-    except (TypeError, ValueError, OverflowError):
+        array = _floats(data)
+    except _NOT_NUMBERS:
         raise _why_not_numbers(data, space) from None
     if array.shape == (0,):
         return array.reshape(0, space.dims), False
@@ -96,6 +118,7 @@ def _refuse(points: Array, bad: Array, space: Space, why: str = "") -> None:
 
 
 def check_range(points: Array, space: Space) -> None:
+    """Refuse points that the store's metric can't measure."""
     if points.size <= SHORT:
         fine = math.hypot(*points.ravel().tolist()) <= space.safe
     else:
@@ -107,19 +130,23 @@ def check_range(points: Array, space: Space) -> None:
 
 
 def queries(data: Any, space: Space) -> tuple[Array, bool]:
+    """Points to search around, and whether there was just one."""
     points, single = numbers_of(data, space)
     check_range(points, space)
     return points, single
 
 
 def corner(data: Any, space: Space) -> Array:
-    """A corner of a box, which may lie at infinity."""
+    """A corner of a box, which may lie at infinity. It is rounded as the store's points were."""
     points, single = numbers_of(data, space)
     if not single:
         raise InputError(f"a corner of a box is one point, not a batch of {len(points):,}")
     _refuse(points, np.isnan(points), space)
     if space.lat_lon:
         check_range(np.where(np.isinf(points), 0, points), space)
+    if space.dtype == np.float32:
+        with np.errstate(over="ignore", under="ignore"):
+            points = points.astype(np.float32).astype(np.float64)
     return points[0]
 
 
@@ -156,44 +183,46 @@ def is_one(data: Any) -> bool:
 def items(name: str, data: Any, count: int | None) -> list[Any]:
     """An argument as a list: of `count` items, where one stands for all."""
     if is_one(data):
-        return [data.item() if isinstance(data, np.ndarray) else data] * (
+        return [data[()] if isinstance(data, np.ndarray) else data] * (
             1 if count is None else count
         )
-    if getattr(data, "ndim", 1) != 1:
+    if len(getattr(data, "shape", [0])) != 1:
         raise InputError(f"{name} must be a flat list, but have shape {data.shape}")
     if count is not None and count > 1 and isinstance(data, set | frozenset):
         raise InputError(f"{name} are a set, which has no order to match the points. Pass a list")
-    found = (
-        data if isinstance(data, list) else data.tolist() if hasattr(data, "tolist") else list(data)
-    )
+    found = data if isinstance(data, list) else tables.to_list(data)
     if count is not None and len(found) != count:
         raise InputError(f"there are {count:,} points but {len(found):,} {name}. Give one for each")
     return found
 
 
 def is_missing(item: Any) -> bool:
-    return (
-        item is None
-        or type(item).__name__ == "NAType"
-        or (isinstance(item, numbers.Real) and item != item)
-    )
+    """Whether an item is None, NaN, NaT or the NA of pandas."""
+    if item is None or type(item).__name__ == "NAType":
+        return True
+    return isinstance(item, (numbers.Real, *dates.TYPES)) and bool(item != item)
 
 
-def _word(name: str, row: int, item: Any) -> int | str | None:
+def _int_or_text(name: str, row: int, item: Any) -> int | str | None:
     if isinstance(item, str):
         return "".join(item)  # plain text, from any subclass
     if is_missing(item):
         return None
-    whole = isinstance(item, numbers.Integral) or (
-        _fits_float(item) and abs(item) <= 2**53 and int(item) == item
-    )
-    if whole and not isinstance(item, bool):
+    if is_number(item, numbers.Integral):
         return int(item)
-    hint = ". A number to predict goes in values" if name == "label" and type(item) is float else ""
+    if is_number(item) and abs(float(item)) <= 2**53 and int(item) == item:
+        return int(item)
+    hint = ""
+    if isinstance(item, dates.TYPES):
+        hint = ". Give a time as text"
+    elif name == "label" and type(item) is float:
+        hint = ". A number to predict goes in values"
     raise RowError(row, f"the {name} {brief(item)} is neither a whole number nor text{hint}")
 
 
 def check_text(name: str, texts: list[Any]) -> None:
+    """Refuse text that SQLite can't hold. None passes."""
+
     def is_clean(text: str) -> bool:
         try:
             return b"\0" not in text.encode()
@@ -208,11 +237,11 @@ def check_text(name: str, texts: list[Any]) -> None:
 def words(name: str, data: Any, count: int | None) -> tuple[list[Any], str | None]:
     """Ids or labels as plain ints or plain text, and which of the two. A missing label is None."""
     found = items(f"{name}s", data, count)
-    if isinstance(data, np.ndarray) and data.dtype.kind == "i":
+    if type(data) is np.ndarray and data.ndim and data.dtype.kind == "i":
         return found, "int" if found else None
     types = set(map(type, found))
     if not types <= {int, str, type(None)}:
-        found = [_word(name, row, item) for row, item in enumerate(found)]
+        found = [_int_or_text(name, row, item) for row, item in enumerate(found)]
         types = set(map(type, found))
     if name == "id" and type(None) in types:
         raise RowError(found.index(None), "the id is missing. Give every point one, or none")
@@ -238,7 +267,7 @@ def words(name: str, data: Any, count: int | None) -> tuple[list[Any], str | Non
 def values(data: Any, count: int) -> Array:
     """Values as float64, with NaN for none."""
     if isinstance(data, np.ndarray) and data.dtype.kind in "fiub" and data.shape == (count,):
-        array = _unmasked(data).astype(np.float64)
+        array = _fill_masked(data).astype(np.float64)
     else:
         found = items("values", data, count)
         if not set(map(type, found)) <= {float, type(None)}:

@@ -1,47 +1,88 @@
 """Turn meta into JSON text and back, and note which fields it has."""
 
 import json
+import os
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from kdstore.errors import RowError
+from kdstore.errors import DamagedError, RowError
 from kdstore.storage import dates
-from kdstore.store import inputs
+from kdstore.store import inputs, tables
 from kdstore.store.validate import brief
+from kdstore.typing import Json
 
 MAX_BYTES = 1 << 20
 MAX_DEPTH = 100
 KINDS = {bool: "bool", np.bool_: "bool", int: "number", float: "number", str: "text"}
 _NUL = re.compile(r"(?<!\\)(?:\\\\)*\\u0000")
 _DATES = re.compile(f"\0{dates.ISO}(?=\0)")
+_SEPARATOR = int.from_bytes(os.urandom(7))  # a number that no stored text can have foreseen
 
 
-def _plain(value: Any) -> Any:
+def shortest_float(value: np.floating) -> float:
+    """The number that a float32 prints as: 0.1, and not 0.10000000149011612."""
+    return float(str(value))
+
+
+def _to_json(value: Any) -> Any:
     if isinstance(value, dates.TYPES):
         return dates.iso_text(value)
-    if isinstance(value, np.generic | np.ndarray):
-        return value.tolist()
+    if isinstance(value, np.floating):
+        return shortest_float(value)
+    if isinstance(value, np.ndarray):
+        return cells(value) if value.ndim == 1 else list(value) if value.ndim else value[()]
+    if isinstance(value, np.generic) and not isinstance(value, np.timedelta64):
+        return value.item()
     if isinstance(value, Mapping):
         return dict(value)
     raise TypeError(f"{brief(value)} has no form in JSON")
 
 
 _encode = json.JSONEncoder(
-    ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=_plain
+    ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=_to_json
 ).encode
+
+
+def cells(column: Any) -> list[Any]:
+    """A column as a list, with the nanoseconds and the float32 digits that its own list spoils."""
+    array = np.asanyarray(column) if hasattr(column, "__array__") else np.empty(0)
+    if array.dtype.kind == "M":
+        # Polars and Arrow give NumPy a time in UTC, and leave out that it had a zone.
+        kind = getattr(column, "dtype", None) or column.type
+        utc = "+00:00" if getattr(kind, "time_zone", None) or getattr(kind, "tz", None) else ""
+        return [dates.iso_text(time) + utc if utc and time == time else time for time in array]
+    found = tables.to_list(column)
+    if array.dtype in (np.float32, np.float16):  # which small ints with gaps become too
+        shortest = array.astype(str).tolist()
+        return [float(s) if type(x) is float else x for x, s in zip(found, shortest, strict=True)]
+    return found
+
+
+def _row(names: list[Any], values: Iterable[Any]) -> dict[Any, Any]:
+    pairs = zip(names, values, strict=True)
+    return {name: value for name, value in pairs if not inputs.is_missing(value)}
+
+
+def _from_table(data: Any, names: list[Any]) -> Any:
+    """A table as a list of dicts, or one of its rows as a dict. An empty cell gives no key."""
+    is_table = isinstance(data, np.ndarray) or len(getattr(data, "shape", ())) == 2
+    if not is_table and all(isinstance(cell, Mapping | None) for cell in data):
+        return data  # a Series with a dict for each point
+    tables.refuse_repeated(names)
+    if not is_table:
+        return _row(names, (data[name] for name in names))
+    rows = zip(*(cells(data[name]) for name in names), strict=True)
+    return [_row(names, row) for row in rows] if names else [None] * len(data)
 
 
 def objects(data: Any, count: int) -> list[Any]:
     """The `meta` argument as one dict, or None, for each point."""
-    if hasattr(data, "to_dict") and getattr(data, "ndim", 1) == 2:
-        data = [
-            {k: v for k, v in row.items() if not inputs.is_missing(v)}
-            for row in data.to_dict("records")
-        ]
+    if not isinstance(data, Mapping) and (names := tables.column_names(data)) is not None:
+        data = _from_table(data, names)
     found = inputs.items("meta objects", data, count)
     if set(map(type, found)) <= {dict, type(None)}:
         return found
@@ -63,7 +104,7 @@ def _check_nested(value: Any, depth: int) -> None:
             _check_nested(item, depth + 1)
 
 
-def _one(row: int, item: dict[str, Any] | None) -> str:
+def _encode_one(row: int, item: dict[str, Any] | None) -> str:
     try:
         _check_nested(item, 0)
         text = _encode(item)
@@ -71,7 +112,7 @@ def _one(row: int, item: dict[str, Any] | None) -> str:
             raise ValueError("it has a NUL in text")
         if len(text.encode()) > MAX_BYTES:
             raise ValueError(f"it is {len(text.encode()):,} bytes, and the limit is 1 MiB a point")
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, OverflowError) as error:
         raise RowError(row, f"meta can't be stored: {error}") from None
     return text
 
@@ -84,10 +125,11 @@ def _kinds(column: list[Any]) -> set[str]:
     if str in types:
         texts = [value for value in column if type(value) is str]
         dated = len(_DATES.findall("\0".join(["", *texts, ""])))
-        kinds = kinds - ({"text"} if dated == len(texts) else set()) | (
-            {"date"} if dated else set()
-        )
-    return kinds or {"other"}
+        if dated:
+            kinds.add("date")
+        if dated == len(texts):
+            kinds.remove("text")
+    return kinds or {"null"}
 
 
 def encode(items: list[Any]) -> tuple[list[str | None], dict[str, set[str]]]:
@@ -109,16 +151,35 @@ def encode(items: list[Any]) -> tuple[list[str | None], dict[str, set[str]]]:
             and max(map(len, texts), default=0) <= MAX_BYTES // 4
             and all(type(key) is str and "other" not in found for key, found in kinds.items())
         )
-    except (TypeError, ValueError, RecursionError):
+    except (TypeError, ValueError, OverflowError, RecursionError):
         plain = False
     if not plain:
-        texts = [_one(row, item) for row, item in enumerate(items)]
+        texts = [_encode_one(row, item) for row, item in enumerate(items)]
         kinds = {key: _kinds(column) for key, column in columns.items()}
     return [text if item else None for text, item in zip(texts, items, strict=True)], kinds
 
 
-def decode(texts: Sequence[str | None]) -> list[dict[str, Any]]:
-    return json.loads(f"[{','.join([text or '{}' for text in texts])}]")
+def _refuse_constant(name: str) -> None:
+    raise ValueError(f"{name} is not JSON")
+
+
+_decode = json.JSONDecoder(parse_constant=_refuse_constant).decode
+
+
+def decode(texts: Sequence[str | None]) -> list[dict[str, Json]]:
+    """The object in each text, and an empty one for None. Any other text is damage."""
+    if not texts:
+        return []
+    try:
+        # One call for all is several times faster. The separators show that each text stood alone.
+        joined = f",{_SEPARATOR},".join(["{}" if text is None else text for text in texts])
+        parsed = _decode(f"[{joined}]")
+    except (TypeError, ValueError, RecursionError):
+        parsed = []
+    found, separators = parsed[::2], parsed[1::2]
+    if separators != [_SEPARATOR] * (len(texts) - 1) or set(map(type, found)) != {dict}:
+        raise DamagedError("a point's meta is not a JSON object. Run `kdstore check` to find it")
+    return found
 
 
 def merge(old: dict[str, Any], new: dict[str, Any] | None) -> dict[str, Any]:

@@ -1,47 +1,72 @@
 """What reads and searches return."""
 
 import dataclasses
-import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
-from kdstore.errors import StateError, require
+from kdstore.display import Columns, Tabular, cached
+from kdstore.errors import StateError
 from kdstore.kernels.engine import Array
-from kdstore.store import meta
+from kdstore.store import meta, tables
 from kdstore.store.lexicon import Decoder
 from kdstore.tree.explain import Step
+from kdstore.typing import FloatArray, IdArray, IntArray, Json, LabelArray, PointArray
+
+# What `Neighbors.meta` lists: a dict for each neighbour, or for a batch a list of them a query.
+if TYPE_CHECKING:
+    import pandas
+    import typing_extensions
+
+    MetaItem = typing_extensions.TypeVar("MetaItem", default=dict[str, Json])
+else:
+    MetaItem = TypeVar("MetaItem")
 
 
-def _frame(columns: dict[str, Any]) -> Any:
-    return require("pandas", "pandas").DataFrame(columns)
+class Record(Protocol):
+    """The type of `get` of one id: `Records` whose attributes are those of the one point."""
+
+    ids: int | str
+    points: PointArray
+    labels: int | str | None
+    values: float
+    meta: dict[str, Json]
+
+    def to_pandas(self) -> "pandas.DataFrame":
+        """The point as a table of one row."""
 
 
-class Records:
-    """Stored points. From `get` of one id, each attribute is that of the one point."""
+class Records(Tabular):
+    """Stored points: `.ids`, `.points`, `.labels`, `.values` and `.meta`.
+
+    As a table: id, label, value, the axes, then meta. A name that is taken gains a _.
+    """
 
     def __init__(
         self,
-        ids: Array,
-        points: Array,
-        labels: Array,
-        values: Array,
+        ids: IdArray,
+        points: PointArray,
+        labels: LabelArray,
+        values: FloatArray,
         texts: Sequence[str | None],
         axes: Sequence[str] | None,
         single: bool = False,
     ) -> None:
-        self._columns = ids, points, labels, values
+        self._own: dict[str, Array] = {"id": ids, "label": labels, "value": values}
         self._texts, self._axes, self._single = texts, axes, single
-        self.ids: Any = ids.item() if single else ids
-        self.points: Array = points[0] if single else points
-        self.labels: Any = labels.item() if single else labels
-        self.values: Any = values.item() if single else values
+        self.ids, self.points, self.labels, self.values = ids, points, labels, values
+        if single:  # as `Record` describes
+            vars(self).update(
+                ids=ids.item(), points=points[0], labels=labels.item(), values=values.item()
+            )
 
-    @functools.cached_property
-    def meta(self) -> Any:
-        found = meta.decode(self._texts)
+    @cached
+    def meta(self) -> list[dict[str, Json]]:
+        """Each point's meta, which is empty if it has none."""
+        found: Any = meta.decode(self._texts)
         return found[0] if self._single else found
 
     def __len__(self) -> int:
@@ -50,17 +75,17 @@ class Records:
     def __repr__(self) -> str:
         return f"Records(ids={self.ids!r}, points={self.points!r}, labels={self.labels!r})"
 
-    def to_pandas(self) -> Any:
-        """A row a point: id, label, value, the axes, then meta. A name that is taken gains a _."""
-        ids, points, labels, values = self._columns
-        columns = {"id": ids, "label": labels, "value": values}
-        axes = self._axes or [f"x{axis + 1}" for axis in range(points.shape[1])]
-        extra = require("pandas", "pandas").DataFrame(meta.decode(self._texts))
-        for name, column in (*zip(axes, points.T, strict=True), *extra.items()):
+    def _columns(self) -> Columns:
+        points, objects = np.atleast_2d(self.points), meta.decode(self._texts)
+        axes = zip(tables.axis_names(self._axes, points.shape[1]), points.T, strict=True)
+        keys = dict.fromkeys(itertools.chain.from_iterable(objects))
+        extra = ((key, [item.get(key, np.nan) for item in objects]) for key in keys)
+        columns: dict[str, Any] = dict(self._own)
+        for name, column in itertools.chain(axes, extra):
             while name in columns:
                 name += "_"
             columns[name] = column
-        return _frame(columns)
+        return columns
 
 
 def _detached(keys: Array, column: str) -> Any:
@@ -75,48 +100,72 @@ class Origin(NamedTuple):
     labels: Decoder
 
 
-class Neighbors:
+class FlatNeighbors(NamedTuple):
+    """Every neighbour in one list, with its query's number and its rank from 1."""
+
+    queries: IntArray
+    ranks: IntArray
+    neighbors: "Neighbors"
+
+
+def _neighbor_columns(flat: FlatNeighbors) -> Columns:
+    hits = flat.neighbors
+    return {
+        "query": flat.queries,
+        "rank": flat.ranks,
+        "id": hits.ids,
+        "distance": hits.distances,
+        "label": hits.labels,
+        "value": hits.values,
+    }
+
+
+class Neighbors(Tabular, Generic[MetaItem]):
     """Points found, nearest first: arrays of shape (k,) for one query, or (m, k) for a batch.
 
     `.points` and `.meta` are fetched when first read, and raise if the point has since changed.
+    Each attribute is a copy, so changing one in place leaves the rest in line with `.distances`.
     """
 
     def __init__(
         self,
-        distances: Array,
-        keys: Array,
-        codes: Array,
-        values: Array,
+        distances: FloatArray,
+        keys: IntArray,
+        codes: NDArray[np.int32],
+        values: FloatArray,
         origin: Origin,
     ) -> None:
         """`codes` and `values` are empty if the search had none to capture."""
         self.distances = distances
         self._keys, self._codes, self._values, self._origin = keys, codes, values, origin
-        if origin.names is None:
-            self.ids = keys
 
-    @functools.cached_property
-    def ids(self) -> Array:
-        assert self._origin.names
-        return self._origin.names(self._keys)
+    @cached
+    def ids(self) -> IdArray:
+        """The ids: int64, or objects if they are text."""
+        names = self._origin.names
+        return self._keys.copy() if names is None else names(self._keys)
 
-    @functools.cached_property
-    def labels(self) -> Array:
+    @cached
+    def labels(self) -> LabelArray:
+        """The labels: int64 if all are ints, and otherwise objects, with None for none."""
         if not self._codes.size:
             return np.full(self._keys.shape, None)
         return self._origin.labels(self._codes)
 
-    @functools.cached_property
-    def values(self) -> Array:
-        return self._values if self._values.size else np.full(self._keys.shape, np.nan)
+    @cached
+    def values(self) -> FloatArray:
+        """The values, with NaN for none."""
+        return self._values.copy() if self._values.size else np.full(self._keys.shape, np.nan)
 
-    @functools.cached_property
-    def points(self) -> Array:
+    @cached
+    def points(self) -> PointArray:
+        """The coordinates, of shape (k, d) or (m, k, d)."""
         points = self._origin.fetch(self._keys.ravel(), "coords")
         return points.reshape(*self._keys.shape, points.shape[1])
 
-    @functools.cached_property
-    def meta(self) -> list[Any]:
+    @cached
+    def meta(self) -> list[MetaItem]:
+        """A dict for each neighbour; for a batch, a list of them for each query."""
         found = self._origin.fetch(self._keys.ravel(), "meta")
         return np.fromiter(found, object, len(found)).reshape(self._keys.shape).tolist()
 
@@ -127,39 +176,43 @@ class Neighbors:
     def __len__(self) -> int:
         return len(self._keys)
 
-    def __getitem__(self, index: Any) -> "Neighbors":
+    def __getitem__(
+        self, index: int | np.integer | slice | Sequence[int] | NDArray[np.integer | np.bool_]
+    ) -> "Neighbors":
         """A batch's query `index`, or some of one query's neighbours."""
         return self._map(lambda array: np.atleast_1d(array[index]))
 
-    def flat(self) -> tuple[Array, Array, "Neighbors"]:
+    def flat(self) -> FlatNeighbors:
         """Every neighbour in one list, with its query's number and its rank from 1."""
         queries, ranks = np.indices(np.atleast_2d(self._keys).shape).reshape(2, -1)
-        return queries, ranks + 1, self._map(np.ravel)
+        return FlatNeighbors(queries, ranks + 1, self._map(np.ravel))
 
-    def to_pandas(self) -> Any:
-        return _neighbor_frame(*self.flat())
+    def _columns(self) -> Columns:
+        return _neighbor_columns(self.flat())
 
     def __repr__(self) -> str:
         return f"Neighbors(ids={self.ids!r}, distances={self.distances!r})"
 
-    def __getstate__(self) -> dict[str, Any]:
-        _, names, labels = self._origin
-        labels = labels.only(self._codes)
-        return vars(self) | {"_origin": Origin(_detached, names and names.only(self._keys), labels)}
+    def __getstate__(self) -> dict[str, object]:
+        names, labels = self._origin.names, self._origin.labels
+        origin = Origin(_detached, names and names.only(self._keys), labels.only(self._codes))
+        return vars(self) | {"_origin": origin}
 
 
-def _neighbor_frame(queries: Array, ranks: Array, hits: Neighbors) -> Any:
-    columns = {"query": queries, "rank": ranks, "id": hits.ids, "distance": hits.distances}
-    return _frame(columns | {"label": hits.labels, "value": hits.values})
-
-
-class NeighborLists:
+class NeighborLists(Tabular):
     """What `within` finds for a batch: item i is query i's `Neighbors`.
 
     `.ids` and the rest are lists with one entry a query; `flat()` gives all in one array.
     """
 
-    def __init__(self, offsets: Array, hits: Neighbors) -> None:
+    ids: list[IdArray]
+    distances: list[FloatArray]
+    labels: list[LabelArray]
+    values: list[FloatArray]
+    points: list[PointArray]
+    meta: list[list[dict[str, Json]]]
+
+    def __init__(self, offsets: IntArray, hits: Neighbors) -> None:
         self.offsets, self._hits = offsets, hits
 
     def __len__(self) -> int:
@@ -172,55 +225,64 @@ class NeighborLists:
     def __iter__(self) -> Iterator[Neighbors]:
         return map(self.__getitem__, range(len(self)))
 
-    def __getattr__(self, name: str) -> list[Any]:
-        if name not in ("ids", "distances", "labels", "values", "points", "meta"):
-            raise AttributeError(name)
-        column, ends = getattr(self._hits, name), self.offsets.tolist()
-        vars(self)[name] = [column[start:end] for start, end in itertools.pairwise(ends)]
-        return vars(self)[name]
+    if not TYPE_CHECKING:  # to a type checker, it would make any misspelled attribute right
 
-    def flat(self) -> tuple[Array, Array, Neighbors]:
+        def __getattr__(self, name: str) -> list[object]:
+            if name not in NeighborLists.__annotations__:
+                raise AttributeError(name)
+            column, ends = getattr(self._hits, name), self.offsets.tolist()
+            vars(self)[name] = [column[start:end] for start, end in itertools.pairwise(ends)]
+            return vars(self)[name]
+
+    def flat(self) -> FlatNeighbors:
         """Every neighbour in one list, with its query's number and its rank from 1."""
         queries = np.repeat(np.arange(len(self)), np.diff(self.offsets))
-        return queries, np.arange(len(queries)) - self.offsets[queries] + 1, self._hits
+        ranks = np.arange(len(queries)) - self.offsets[queries] + 1
+        return FlatNeighbors(queries, ranks, self._hits[:])
 
-    def to_pandas(self) -> Any:
-        return _neighbor_frame(*self.flat())
+    def _columns(self) -> Columns:
+        return _neighbor_columns(self.flat())
 
     def __repr__(self) -> str:
         return f"NeighborLists({len(self):,} queries, {len(self._hits):,} neighbours)"
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Pairs:
+class Pairs(Tabular):
     """Close pairs, closest first. `ids` and `labels` have shape (n, 2), the earlier id first."""
 
-    ids: Array
-    labels: Array
-    distances: Array
+    ids: IdArray
+    labels: LabelArray
+    distances: FloatArray
 
     def __len__(self) -> int:
         return len(self.distances)
 
-    def to_pandas(self) -> Any:
-        ids = {"id_a": self.ids[:, 0], "id_b": self.ids[:, 1], "distance": self.distances}
-        return _frame(ids | {"label_a": self.labels[:, 0], "label_b": self.labels[:, 1]})
+    def _columns(self) -> Columns:
+        (id_a, id_b), (label_a, label_b) = self.ids.T, self.labels.T
+        return {
+            "id_a": id_a,
+            "id_b": id_b,
+            "distance": self.distances,
+            "label_a": label_a,
+            "label_b": label_b,
+        }
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Explanation:
-    """How one query was answered. A scan has no steps."""
+class Explanation(Tabular):
+    """How one query was answered. Print it to see the steps, of which a scan has none."""
 
     method: str  # "tree" or "scan"
     neighbors: Neighbors
     rows_loaded: int
     scored: int  # the points whose distance was computed
-    steps: list[Step]
+    steps: list[Step] = dataclasses.field(repr=False)
 
     def __str__(self) -> str:
         lines = [f"{'  ' * step.depth}{step}" for step in self.steps]
         work = f"{self.scored:,} points scored, {self.rows_loaded:,} rows loaded"
         return "\n".join([*lines, f"method: {self.method}; {work}"])
 
-    def to_pandas(self) -> Any:
-        return require("pandas", "pandas").DataFrame(self.steps, columns=Step._fields)
+    def _columns(self) -> Columns:
+        return {name: [getattr(step, name) for step in self.steps] for name in Step._fields}

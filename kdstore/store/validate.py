@@ -5,82 +5,93 @@ import numbers
 import os
 import sys
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 
 from kdstore import metrics
 from kdstore.errors import InputError
 from kdstore.kernels.build import SPLITS
+from kdstore.typing import DType
 
 MAX_DIMS = 4096
 MAX_LEAF_SIZE = 4096
-DTYPES = ("float64", "float32", "uint8")
+DTYPES = get_args(DType)
 TYPES = {int: "int", "int": "int", "int64": "int", str: "text", "str": "text", "text": "text"}
 
 
 def brief(value: Any) -> str:
     """A user's value, short enough for a message."""
-    text = repr(value.item() if isinstance(value, np.generic) else value)
+    is_time = isinstance(value, np.datetime64 | np.timedelta64)  # whose item may be a plain int
+    text = repr(value.item() if isinstance(value, np.generic) and not is_time else value)
     return text if len(text) <= 60 else f"{text[:57]}..."
 
 
-def _is(value: Any, kind: type) -> bool:
-    return isinstance(value, kind) and not isinstance(value, bool)
+def is_number(value: Any, kind: type = numbers.Real) -> bool:
+    """Whether a value is a number. Python counts a bool as one, and NumPy a duration."""
+    return isinstance(value, kind) and not isinstance(value, bool | np.timedelta64)
 
 
 def _float(value: Any) -> float:
-    return math.inf if value > sys.float_info.max else float(value)
+    return math.inf if isinstance(value, int) and value > sys.float_info.max else float(value)
 
 
 def count(name: str, value: Any, least: int = 1, most: float = math.inf) -> int:
-    if not (type(value) is int or _is(value, numbers.Integral)) or not least <= value <= most:
+    """A whole number from `least` to `most`."""
+    if not (type(value) is int or is_number(value, numbers.Integral)) or not least <= value <= most:
         span = f"of {least} or more" if most == math.inf else f"from {least} to {most:,}"
         raise InputError(f"{name} must be a whole number {span}, not {brief(value)}")
     return min(int(value), 2**62)  # more than any store holds, and safe to add to
 
 
 def amount(name: str, value: Any) -> float:
-    if not _is(value, numbers.Real) or not value >= 0:
+    """A number of 0 or more, which may be infinite."""
+    if not is_number(value) or not value >= 0:
         raise InputError(f"{name} must be a number of 0 or more, not {brief(value)}")
     return _float(value)
 
 
 def radius(value: Any) -> float:
+    """The radius of a search."""
     return amount("radius", value)
 
 
 def order(p: Any, metric: str) -> float:
+    """A Minkowski order, for a metric that takes one."""
     if metric in metrics.FORMS:
         raise InputError(f"a {metric} store has one fixed distance. Leave out p")
-    if not _is(p, numbers.Real) or not p >= 1:
+    if not is_number(p) or not p >= 1:
         raise InputError(f"p must be a number from 1 to inf, not {brief(p)}")
     return _float(p)
 
 
 def order_or_none(p: Any, metric: str) -> float | None:
+    """A Minkowski order, or None for the metric's own."""
     return None if p is None else order(p, metric)
 
 
 def choice(name: str, value: Any, choices: Sequence[str]) -> str:
+    """One of `choices`."""
     if not isinstance(value, str) or value not in choices:
         raise InputError(f"{name} must be one of {', '.join(choices)}, not {brief(value)}")
     return value
 
 
 def path(value: Any) -> str:
+    """The path of a file, as text."""
     if not isinstance(value, str | os.PathLike) or not (text := os.fsdecode(value)) or "\0" in text:
         raise InputError(f"a path must name a file, not {brief(value)}")
     return text
 
 
 def scale(value: Any, dims: int, metric: str) -> list[float] | None:
+    """A divisor for each axis, or None."""
     if value is None:
         return None
     if metric in metrics.FORMS:
         raise InputError(f"a {metric} store has one fixed distance, and can't be scaled")
     divisors = np.asarray(value, object)
-    if divisors.shape != (dims,) or not all(_is(x, numbers.Real) for x in divisors):
+    if divisors.shape != (dims,) or not all(is_number(x) for x in divisors):
         raise InputError(f"scale must be {dims} numbers, one for each axis, not {brief(value)}")
     for axis, divisor in enumerate(divisors):
         if not 1 / metrics.LARGEST <= divisor <= metrics.LARGEST:
@@ -103,7 +114,7 @@ def _axes(dims: Any) -> tuple[int, list[str] | None]:
     return len(names), [str(name) for name in names]
 
 
-def _type(name: str, value: Any) -> str | None:
+def _id_type(name: str, value: Any) -> str | None:
     if value is not None and (not isinstance(value, str | type) or value not in TYPES):
         raise InputError(f"{name} must be 'int' or 'text', not {brief(value)}")
     return TYPES.get(value)
@@ -127,6 +138,6 @@ def settings(dims: Any, metric: Any, dtype: Any, split: Any, **optional: Any) ->
         "dtype": choice("dtype", dtype, DTYPES),
         "split": choice("split", split, SPLITS),
         "leaf_size": None if leaf_size is None else count("leaf_size", leaf_size, 1, MAX_LEAF_SIZE),
-        "id_type": _type("id_type", optional["id_type"]),
-        "label_type": _type("label_type", optional["label_type"]),
+        "id_type": _id_type("id_type", optional["id_type"]),
+        "label_type": _id_type("label_type", optional["label_type"]),
     }

@@ -11,54 +11,63 @@ from tests.oracle import fill
 
 TWO = [[5, 5], [6, 6]]
 BAD_CALLS = {
-    "k of 0": lambda s: s.nearest([0, 0], 0),
-    "negative k": lambda s: s.nearest([0, 0], -1),
-    "fractional k": lambda s: s.nearest([0, 0], 2.5),
-    "query of another width": lambda s: s.nearest([0, 0, 0]),
-    "query of three dimensions": lambda s: s.nearest(np.zeros((2, 2, 2))),
-    "p under 1": lambda s: s.nearest([0, 0], p=0.5),
-    "p of NaN": lambda s: s.nearest([0, 0], p=math.nan),
-    "no workers": lambda s: s.nearest([0, 0], workers=0),
-    "negative radius": lambda s: s.within([0, 0], -1),
-    "radius of NaN": lambda s: s.count([0, 0], math.nan),
-    "too many radii": lambda s: s.count(TWO, [1, 2, 3]),
-    "box of NaN": lambda s: s.in_box([0, math.nan], [1, 1]),
-    "box of another width": lambda s: s.in_box([0], [1]),
-    "points of another width": lambda s: s.insert([[1, 2, 3]]),
-    "ragged points": lambda s: s.insert([[1, 2], [3]]),
-    "text points": lambda s: s.insert([["a", "b"]]),
-    "complex points": lambda s: s.insert(np.array([[1 + 2j, 0]])),
-    "missing coordinate": lambda s: s.insert([[1, None]]),
-    "coordinate past the limit": lambda s: s.insert([[0, 0], [1.1e150, 0]]),
-    "integer past any float": lambda s: s.insert([[10**400, 0]]),
-    "too few labels": lambda s: s.insert(TWO * 2, ["a", "b"]),
-    "too many ids": lambda s: s.insert(TWO, ids=[7, 8, 9]),
-    "too many values": lambda s: s.insert(TWO, values=[1, 2, 3]),
-    "fractional id": lambda s: s.insert(TWO, ids=[7, 8.5]),
-    "missing id": lambda s: s.insert(TWO, ids=[7, None]),
-    "id past int64": lambda s: s.insert(TWO, ids=[7, 2**63]),
-    "unsigned id past int64": lambda s: s.insert(TWO, ids=np.array([7, 2**63], np.uint64)),
-    "mixed ids": lambda s: s.insert(TWO, ids=[7, "8"]),
-    "NUL in a label": lambda s: s.insert(TWO, ["a", "b\0"]),
-    "lone surrogate in a label": lambda s: s.insert(TWO, ["a", "\ud800"]),
-    "text value": lambda s: s.insert(TWO, values=[1, "much"]),
-    "meta that is no object": lambda s: s.insert(TWO, meta=[{}, [1]]),
-    "meta that is not JSON": lambda s: s.insert(TWO, meta=[{}, {"a": object()}]),
-    "meta with a number for a key": lambda s: s.insert(TWO, meta={1: "a"}),
-    "NaN in meta": lambda s: s.insert(TWO, meta={"a": math.nan}),
-    "NUL in meta": lambda s: s.insert(TWO, meta={"a": "b\0"}),
-    "meta past 1 MiB": lambda s: s.insert(TWO, meta=[{}, {"a": "x" * 2**20}]),
-    "update to NaN": lambda s: s.update([0, 1], points=[[1, 1], [math.nan, 1]], labels="z"),
-    "update of nothing in particular": lambda s: s.update(labels="z"),
-    "delete of nothing in particular": lambda s: s.delete(),
-    "delete with an empty filter": lambda s: s.delete(where=[]),
-    "mistyped field": lambda s: s.delete(where=[("sene", "!=", "x")]),
-    "date spelled another way": lambda s: s.delete(where=[("seen", ">", "1/2/2025")]),
-    "unknown operator": lambda s: s.delete(where=[("id", "like", 1)]),
-    "SQL for a filter": lambda s: s.delete(where="1 = 1"),
-    "half a condition": lambda s: s.delete(where=[("id", "==")]),
-    "in without a list": lambda s: s.delete(where=[("label", "in", "ab")]),
-    "divisor of 0": lambda s: s.rescale([1, 0]),
+    "k of 0": ("k must be", lambda s: s.nearest([0, 0], 0)),
+    "negative k": ("k must be", lambda s: s.nearest([0, 0], -1)),
+    "fractional k": ("k must be", lambda s: s.nearest([0, 0], 2.5)),
+    "query of another width": ("has 2 axes", lambda s: s.nearest([0, 0, 0])),
+    "query of three dimensions": ("has 2 axes", lambda s: s.nearest(np.zeros((2, 2, 2)))),
+    "p under 1": ("p must be", lambda s: s.nearest([0, 0], p=0.5)),
+    "p of NaN": ("p must be", lambda s: s.nearest([0, 0], p=math.nan)),
+    "no workers": ("workers must be", lambda s: s.nearest([0, 0], workers=0)),
+    "negative radius": ("radius must be", lambda s: s.within([0, 0], -1)),
+    "radius of NaN": ("radius must be", lambda s: s.count([0, 0], math.nan)),
+    "too many radii": ("3 radii", lambda s: s.count(TWO, [1, 2, 3])),
+    "box of NaN": ("must be finite", lambda s: s.in_box([0, math.nan], [1, 1])),
+    "box of another width": ("has 2 axes", lambda s: s.in_box([0], [1])),
+    "points of another width": ("has 2 axes", lambda s: s.insert([[1, 2, 3]])),
+    "ragged points": ("not a point of 2", lambda s: s.insert([[1, 2], [3]])),
+    "text points": ("not a coordinate", lambda s: s.insert([["a", "b"]])),
+    "complex points": ("not a coordinate", lambda s: s.insert(np.array([[1 + 2j, 0]]))),
+    "missing coordinate": ("not a coordinate", lambda s: s.insert([[1, None]])),
+    "coordinate past the limit": ("must be within", lambda s: s.insert([[0, 0], [1.1e150, 0]])),
+    "integer past any float": ("not a coordinate", lambda s: s.insert([[10**400, 0]])),
+    "too few labels": ("2 labels", lambda s: s.insert(TWO * 2, ["a", "b"])),
+    "too many ids": ("3 ids", lambda s: s.insert(TWO, ids=[7, 8, 9])),
+    "too many values": ("3 values", lambda s: s.insert(TWO, values=[1, 2, 3])),
+    "fractional id": ("neither a whole number", lambda s: s.insert(TWO, ids=[7, 8.5])),
+    "missing id": ("id is missing", lambda s: s.insert(TWO, ids=[7, None])),
+    "id past int64": ("64 bits", lambda s: s.insert(TWO, ids=[7, 2**63])),
+    "unsigned id past int64": (
+        "64 bits",
+        lambda s: s.insert(TWO, ids=np.array([7, 2**63], np.uint64)),
+    ),
+    "mixed ids": ("ids mix", lambda s: s.insert(TWO, ids=[7, "8"])),
+    "NUL in a label": ("has a NUL", lambda s: s.insert(TWO, ["a", "b\0"])),
+    "lone surrogate in a label": ("not valid Unicode", lambda s: s.insert(TWO, ["a", "\ud800"])),
+    "text value": ("not a finite number", lambda s: s.insert(TWO, values=[1, "much"])),
+    "meta that is no object": ("must be a dict", lambda s: s.insert(TWO, meta=[{}, [1]])),
+    "meta that is not JSON": (
+        "no form in JSON",
+        lambda s: s.insert(TWO, meta=[{}, {"a": object()}]),
+    ),
+    "meta with a number for a key": ("key 1 is not text", lambda s: s.insert(TWO, meta={1: "a"})),
+    "NaN in meta": ("not JSON compliant", lambda s: s.insert(TWO, meta={"a": math.nan})),
+    "NUL in meta": ("has a NUL", lambda s: s.insert(TWO, meta={"a": "b\0"})),
+    "meta past 1 MiB": ("1 MiB", lambda s: s.insert(TWO, meta=[{}, {"a": "x" * 2**20}])),
+    "update to NaN": (
+        "must be finite",
+        lambda s: s.update([0, 1], points=[[1, 1], [math.nan, 1]], labels="z"),
+    ),
+    "update of nothing in particular": ("needs ids", lambda s: s.update(labels="z")),
+    "delete of nothing in particular": ("needs ids", lambda s: s.delete()),
+    "delete with an empty filter": ("needs ids", lambda s: s.delete(where=[])),
+    "mistyped field": ("Did you mean 'seen'", lambda s: s.delete(where=[("sene", "!=", "x")])),
+    "date spelled another way": ("ISO 8601", lambda s: s.delete(where=[("seen", ">", "1/2/2025")])),
+    "unknown operator": ("op 'like' is unknown", lambda s: s.delete(where=[("id", "like", 1)])),
+    "SQL for a filter": ("list of conditions", lambda s: s.delete(where="1 = 1")),
+    "half a condition": ("a condition is", lambda s: s.delete(where=[("id", "==")])),
+    "in without a list": ("takes a list", lambda s: s.delete(where=[("label", "in", "ab")])),
+    "divisor of 0": ("scale must be", lambda s: s.rescale([1, 0])),
 }
 
 
@@ -71,12 +80,13 @@ def filled(make):
 @pytest.mark.parametrize("name", BAD_CALLS)
 def test_a_bad_call_is_refused_and_leaves_store_and_transaction_usable(filled, name):
     store, oracle = filled
-    with pytest.raises(errors.InputError):
-        BAD_CALLS[name](store)
+    cause, call = BAD_CALLS[name]
+    with pytest.raises(errors.InputError, match=cause):
+        call(store)
     with store.transaction():
         fill(store, [[2, 2]], oracle=oracle)
-        with pytest.raises(errors.InputError):
-            BAD_CALLS[name](store)
+        with pytest.raises(errors.InputError, match=cause):
+            call(store)
     oracle.assert_contents(store)
     assert store.check() == []
 
@@ -103,7 +113,7 @@ def test_an_unknown_id_stops_the_whole_call(filled):
 def test_merging_cannot_take_meta_past_its_limit(filled):
     store, _ = filled
     store.update([0], meta={"a": "x" * 600_000})
-    with pytest.raises(errors.InputError):
+    with pytest.raises(errors.InputError, match="1 MiB"):
         store.update([0], meta={"b": "x" * 600_000})
     assert "b" not in store.get(0).meta
 
@@ -148,7 +158,7 @@ def test_metrics_on_the_sphere_take_no_order_or_scale(make, metric):
     ids=str,
 )
 def test_bad_settings_leave_no_file(make, tmp_path, settings):
-    with pytest.raises(errors.InputError):
+    with pytest.raises(errors.InputError, match="|".join([*settings, "axes"])):
         make(**settings)
     assert list(tmp_path.iterdir()) == []
 
@@ -159,7 +169,7 @@ def test_the_widest_store_works(make, rng):
 
 
 def test_a_type_given_to_create_binds_the_first_insert(make):
-    with pytest.raises(errors.InputError):
+    with pytest.raises(errors.InputError, match="ids are whole numbers"):
         make(id_type="int").insert([[0, 0]], ids=["a"])
     with pytest.raises(errors.InputError, match="ids"):
         make(id_type="text").insert([[0, 0]])
@@ -176,7 +186,7 @@ def test_a_read_only_handle_refuses_every_write(filled, reopen):
         store.rebuild,
         store.compact,
     ):
-        with pytest.raises(errors.ReadOnlyError):
+        with pytest.raises(errors.ReadOnlyError, match="readonly"):
             call()
     oracle.assert_contents(store)
 

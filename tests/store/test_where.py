@@ -1,6 +1,8 @@
 """Filters: what matches, and that they act inside the search."""
 
 import datetime
+import itertools
+from operator import eq, ge, gt, le, lt, ne
 
 import numpy as np
 import pytest
@@ -137,3 +139,100 @@ def test_a_filter_that_changes_with_each_query_equals_a_linear_scan(every):
             assert [found.tolist() for found in lists] == [
                 row[: min(k, count)].tolist() for row, count in zip(ranked, counts, strict=True)
             ]
+
+
+def matches(store, *where):
+    return [id_ for batch in store.scan(where=where) for id_ in batch.ids.tolist()]
+
+
+def holding(make, contents, key="x"):
+    store = make(1)
+    store.insert(np.zeros((len(contents), 1)), meta=[{key: content} for content in contents])
+    return store
+
+
+def test_spellings_of_one_instant_agree_under_every_op(make):
+    instants = [  # in order of time, each in several spellings
+        ["2024-03-09T23:59:59.999999999Z", np.datetime64("2024-03-09T23:59:59.999999999")],
+        [
+            "2024-03-10",
+            "2024-03-10T00:00:00Z",
+            "2024-03-10 02:00+02:00",
+            datetime.date(2024, 3, 10),
+        ],
+        ["2024-03-10T00:00:00.000000001", "2024-03-10T01:00:00.0000000010+01:00"],
+        ["2024-03-10T00:00:00.5Z", datetime.datetime(2024, 3, 10, 0, 0, 0, 500_000)],
+        ["2024-03-10T10:00", np.datetime64("2024-03-10T10")],
+        ["2024-03-11"],
+    ]
+    ranked = [(rank, time) for rank, times in enumerate(instants) for time in times]
+    store = holding(make, [time for _, time in ranked])
+    tests = {"==": eq, "!=": ne, "<": lt, "<=": le, ">": gt, ">=": ge, "in": eq, "not in": ne}
+    for (op, test), (rank, time) in itertools.product(tests.items(), ranked):
+        expected = [id_ for id_, (other, _) in enumerate(ranked) if test(other, rank)]
+        assert matches(store, ("x", op, [time] if "in" in op else time)) == expected, (op, time)
+
+
+def test_a_float32_in_meta_is_the_number_it_prints_as(make):
+    tenth = np.float32(0.1)
+    store = holding(make, [tenth, 0.1, 0.2, np.array([tenth])])
+    store.update([0], values=tenth)
+    assert matches(store, ("x", "==", 0.1)) == matches(store, ("x", "==", tenth)) == [0, 1]
+    assert matches(store, ("x", "in", np.array([tenth]))) == [0, 1]
+    assert matches(store, ("value", "==", tenth)) == [0]
+    assert store.get(3).meta == {"x": [0.1]}
+
+
+@pytest.mark.parametrize("name", ["id", "label", "value", "code"])
+def test_a_name_with_two_meanings_is_refused(make, name):
+    store = make(1)
+    store.insert([[0], [1]], [5, 7], ids=[5, 7], values=[5, 7], meta=[{name: 7}, {name: 5}])
+    store.remember_columns({"label": "code"})
+    own = "store.label" if name == "code" else f"store.{name}"
+    with pytest.raises(kdstore.InputError, match=f"ambiguous.*'meta.{name}' or '{own}'"):
+        store.delete(where=[(name, "==", None)])
+    assert matches(store, (f"meta.{name}", "==", 5)) == [7]
+    assert matches(store, (own, "==", 5)) == [5]
+
+
+def test_the_prefix_meta_always_means_a_meta_key(make):
+    store = make(1)
+    store.insert([[0], [1]], meta=[{"x": 1}, {"meta.x": 1}])
+    assert matches(store, ("meta.x", "==", 1)) == [0]
+    assert matches(store, ("meta.meta.x", "==", 1)) == [1]
+    with pytest.raises(kdstore.InputError, match="never seen"):
+        matches(store, ("meta.id", "==", 1))
+
+
+def test_a_key_that_holds_only_lists_can_only_be_tested_for_none(make):
+    store = holding(make, [["x"], None])
+    for op, operand in [("==", "x"), ("!=", "x"), ("in", ["x"]), (">", 1)]:
+        with pytest.raises(kdstore.InputError, match="only lists"):
+            matches(store, ("x", op, operand))
+    assert matches(store, ("x", "!=", None)) == [0]
+    assert matches(holding(make, [None]), ("x", "==", "x")) == []
+
+
+def test_an_int_that_cannot_be_compared_exactly_is_refused(make):
+    store = holding(make, [2**64, 2**64 + 1, 2**63 - 1])
+    with pytest.raises(kdstore.InputError, match="64 bits"):
+        matches(store, ("x", "==", 2**64))
+    assert matches(store, ("x", "==", 2**63 - 1)) == [2]
+
+
+@pytest.mark.parametrize("key", ["x", 'a"b'])
+def test_500_conditions_work_and_more_are_refused(make, key):
+    store = holding(make, [0, 499, 500, "2024-01-01"], key)
+    where = [(key, "not in", [n, "2024-01-01"] if n < 9 else [n]) for n in range(500)]
+    assert store.nearest([0], 9, where=where).ids.tolist() == [2]
+    with pytest.raises(kdstore.InputError, match="limit is 500"):
+        store.size([*where, where[0]])
+
+
+def test_emoji_match_as_ids_labels_keys_and_operands(make):
+    store, faces = make(1), ["😀", "😁"]
+    store.insert([[0], [1]], faces, ids=faces, meta=[{"😀": face} for face in faces])
+    for field in ("id", "label", "😀"):
+        assert matches(store, (field, "==", "😁")) == matches(store, (field, ">", "😀")) == ["😁"]
+    assert store.delete("😀") == 1
+    assert store.check() == []

@@ -1,0 +1,101 @@
+"""Read pandas, Polars and Arrow tables, structured arrays and dicts by the names of columns."""
+
+import itertools
+import unicodedata
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from kdstore.errors import InputError
+from kdstore.metrics import Space, find_lat_lon
+from kdstore.store.validate import brief
+
+
+def fold(name: str) -> str:
+    """A column's name without its letter case and spacing, for matching."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split())
+
+
+def axis_names(axes: Sequence[str] | None, dims: int) -> list[str]:
+    """The names of the axes as columns: x1, x2 and so on if they have none."""
+    return list(axes or (f"x{axis + 1}" for axis in range(dims)))
+
+
+def column_names(data: Any) -> list[Any] | None:
+    """The names by which a table or one row is indexed, or None for anything else."""
+    if isinstance(data, np.ndarray | np.void):
+        return list(data.dtype.names) if data.dtype.names else None
+    if hasattr(data, "column_names"):  # Arrow, which keeps a pandas index among its columns
+        index = (data.schema.pandas_metadata or {}).get("index_columns", ())
+        return [name for name in data.column_names if name not in index]
+    if hasattr(data, "keys"):
+        return list(data.keys())
+    return list(data.columns) if hasattr(data, "columns") else None
+
+
+def to_list(column: Any) -> list[Any]:
+    """The cells of a column as Python's own objects."""
+    if isinstance(column, np.ndarray) and column.dtype.kind in "mM":
+        return list(column)  # tolist would turn nanoseconds into plain ints
+    for method in ("to_pylist", "to_list", "tolist"):
+        if hasattr(column, method):
+            return getattr(column, method)()
+    return list(column)
+
+
+def refuse_repeated(names: Sequence[Any]) -> None:
+    """Refuse columns of which two have one name."""
+    if len(set(names)) < len(names):
+        name = next(name for name in names if names.count(name) > 1)
+        raise InputError(f"the table has two columns called {brief(name)}. Rename one")
+
+
+def _find(axes: list[str], names: list[str]) -> list[str | None]:
+    """The column of each axis. An exact match wins; else case and spacing don't matter."""
+    exact, folded = defaultdict(list), defaultdict(list)
+    for name in names:
+        exact[name].append(name)
+        folded[fold(name)].append(name)
+    found: list[str | None] = []
+    for axis in axes:
+        matches = exact[axis] or [name for name in folded[fold(axis)] if name not in axes]
+        if len(matches) > 1:
+            raise InputError(f"the columns {brief(matches)} could each be {axis!r}. Rename one")
+        found.append(matches[0] if matches and matches[0] not in found else None)
+    return found
+
+
+def _find_lat_lon(space: Space, names: list[str]) -> list[str] | None:
+    """For a store of places, the columns named like latitude and longitude, in its order."""
+    order = space.lat_lon or find_lat_lon(space.axes or ())
+    if not order:
+        return None
+    pairs = [pair for pair in itertools.combinations(names, 2) if find_lat_lon(pair)]
+    if len(pairs) > 1:
+        raise InputError(f"latitude and longitude could be any of {brief(pairs)}. Keep one pair")
+    if not pairs:
+        return None
+    return list(pairs[0] if find_lat_lon(pairs[0]) == order else reversed(pairs[0]))
+
+
+def axis_columns(data: Any, names: list[Any], space: Space) -> list[Any]:
+    """Which of a table's columns are the axes, in the store's order.
+
+    They go by position only if the table or the store has no names to match.
+    """
+    axes = axis_names(space.axes, space.dims)
+    texts = [name for name in names if isinstance(name, str)]
+    found = _find(axes, texts)
+    if None not in found:
+        return found
+    if lat_lon := _find_lat_lon(space, texts):
+        return lat_lon
+    if isinstance(data, Mapping) or (space.axes and texts):
+        raise InputError(
+            f"there is no column {brief(axes[found.index(None)])} among {brief(names)}; this "
+            f"store's axes are {brief(axes)}. Rename the columns, or pass an array in that order"
+        )
+    refuse_repeated(names)
+    return names
