@@ -49,7 +49,7 @@ _encode = json.JSONEncoder(
 
 def cells(column: Any) -> list[Any]:
     """A column as a list, with the nanoseconds and the float32 digits that its own list spoils."""
-    array = np.asanyarray(column) if hasattr(column, "__array__") else np.empty(0)
+    array: Any = np.asanyarray(column) if hasattr(column, "__array__") else np.empty(0)
     if array.dtype.kind == "M":
         # Polars and Arrow give NumPy a time in UTC, and leave out that it had a zone.
         kind = getattr(column, "dtype", None) or column.type

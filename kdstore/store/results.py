@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from kdstore.display import Columns, Tabular, cached
 from kdstore.errors import StateError
 from kdstore.kernels.engine import Array
-from kdstore.store import meta, tables
+from kdstore.metrics import default_axes
+from kdstore.store import meta
 from kdstore.store.lexicon import Decoder
 from kdstore.tree.explain import Step
 from kdstore.typing import FloatArray, IdArray, IntArray, Json, LabelArray, PointArray
@@ -77,7 +78,7 @@ class Records(Tabular):
 
     def _columns(self) -> Columns:
         points, objects = np.atleast_2d(self.points), meta.decode(self._texts)
-        axes = zip(tables.axis_names(self._axes, points.shape[1]), points.T, strict=True)
+        axes = zip(self._axes or default_axes(points.shape[1]), points.T, strict=True)
         keys = dict.fromkeys(itertools.chain.from_iterable(objects))
         extra = ((key, [item.get(key, np.nan) for item in objects]) for key in keys)
         columns: dict[str, Any] = dict(self._own)
@@ -170,7 +171,8 @@ class Neighbors(Tabular, Generic[MetaItem]):
         return np.fromiter(found, object, len(found)).reshape(self._keys.shape).tolist()
 
     def _map(self, change: Callable[[Array], Array]) -> "Neighbors":
-        codes, values = (change(a) if a.size else a for a in (self._codes, self._values))
+        codes = change(self._codes) if self._codes.size else self._codes
+        values = change(self._values) if self._values.size else self._values
         return Neighbors(change(self.distances), change(self._keys), codes, values, self._origin)
 
     def __len__(self) -> int:

@@ -9,18 +9,13 @@ from typing import Any
 import numpy as np
 
 from kdstore.errors import InputError
-from kdstore.metrics import Space, find_lat_lon
+from kdstore.metrics import LATITUDES, LONGITUDES, Space, default_axes, find_lat_lon, sphere_axes
 from kdstore.store.validate import brief
 
 
 def fold(name: str) -> str:
     """A column's name without its letter case and spacing, for matching."""
     return " ".join(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split())
-
-
-def axis_names(axes: Sequence[str] | None, dims: int) -> list[str]:
-    """The names of the axes as columns: x1, x2 and so on if they have none."""
-    return list(axes or (f"x{axis + 1}" for axis in range(dims)))
 
 
 def column_names(data: Any) -> list[Any] | None:
@@ -72,12 +67,14 @@ def _find_lat_lon(space: Space, names: list[str]) -> list[str] | None:
     order = space.lat_lon or find_lat_lon(space.axes or ())
     if not order:
         return None
-    pairs = [pair for pair in itertools.combinations(names, 2) if find_lat_lon(pair)]
+    likely = [name for name in names if any(w in name.lower() for w in LATITUDES + LONGITUDES)]
+    pairs = [pair for pair in itertools.combinations(likely, 2) if find_lat_lon(pair)]
     if len(pairs) > 1:
         raise InputError(f"latitude and longitude could be any of {brief(pairs)}. Keep one pair")
-    if not pairs:
+    if not pairs and (space.axes or len(names) != 2):
         return None
-    return list(pairs[0] if find_lat_lon(pairs[0]) == order else reversed(pairs[0]))
+    pair = list(pairs[0]) if pairs else names  # with no axes to match, x and y or ra and dec do
+    return pair if sphere_axes(pair) == order else pair[::-1]
 
 
 def axis_columns(data: Any, names: list[Any], space: Space) -> list[Any]:
@@ -85,12 +82,13 @@ def axis_columns(data: Any, names: list[Any], space: Space) -> list[Any]:
 
     They go by position only if the table or the store has no names to match.
     """
-    axes = axis_names(space.axes, space.dims)
+    axes = list(space.axes or default_axes(space.dims))
     texts = [name for name in names if isinstance(name, str)]
     found = _find(axes, texts)
     if None not in found:
         return found
     if lat_lon := _find_lat_lon(space, texts):
+        refuse_repeated([name for name in texts if name in lat_lon])
         return lat_lon
     if isinstance(data, Mapping) or (space.axes and texts):
         raise InputError(

@@ -163,3 +163,8 @@ def test_a_box_is_rounded_as_the_points_of_a_float32_store_are(make):
     store.insert([[0.1, 0.1], [0.7, 0.7], [0.1000001, 0.1]])  # 0.1 rounds up, and 0.7 down
     assert store.in_box([0, 0], [0.1, 0.1]).ids.tolist() == [0]
     assert store.in_box([0.7, 0.7], [1e300, np.inf]).ids.tolist() == [1]
+
+
+def test_on_a_sphere_with_unnamed_axes_x_is_longitude(make, table):
+    store = make(2, metric="haversine")
+    assert store.get(store.insert(table({"x": [10], "y": [60]}))).points.tolist() == [[60, 10]]
