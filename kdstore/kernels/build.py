@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kdstore.kernels.engine import Array, helper, kernel
-from kdstore.kernels.lanes import LANES, larger, load, smaller, splat, store
+from kdstore.kernels.jit.lanes import LANES, larger, load, smaller, splat, store
 from kdstore.kernels.layout import (
     HIGH,
     LOW,
@@ -13,23 +13,23 @@ from kdstore.kernels.layout import (
     STUB,
     Arena,
     Batch,
+    allocate_block,
+    allocate_children,
     coordinate,
     first_place,
-    following,
-    give_block,
-    give_children,
+    next_in_preorder,
     put,
     release,
     set_split,
     take,
 )
-from kdstore.kernels.order import Tray, select, sort
+from kdstore.kernels.order import SortWorkspace, select, sort
 
 SPLITS = ("range", "variance", "cycle")
 RANGE, VARIANCE, CYCLE = range(3)
 
 
-class Bench(NamedTuple):
+class BuildWorkspace(NamedTuple):
     """Working memory for a build."""
 
     rule: int
@@ -39,24 +39,24 @@ class Bench(NamedTuple):
     stack: Array
     flat: Array  # the coordinates of the points being built on, with LANES to spare at the end
     spreads: Array
-    tray: Tray
+    sorting: SortWorkspace
 
 
 @helper
 def summarize(arena: Arena, slot: int) -> bool:
     """Derive a node's box, smallest id and weight from what is below. True if any changed."""
-    node, entry, box = arena.nodes[slot], arena.ledger[slot], arena.boxes[slot]
+    node, meta, box = arena.nodes[slot], arena.node_meta[slot], arena.boxes[slot]
     sides = 2 if node.axis >= 0 else 0
     min_id, weight = NO_ID, 0 if sides else 1
     for lane in range(node.count):
         min_id = min(min_id, arena.ids[first_place(arena, slot) + lane])
     for child in range(node.child, node.child + sides):
-        min_id = min(min_id, arena.ledger[child].min_id)
-        weight += arena.ledger[child].weight
-    changed = min_id != entry.min_id or weight != entry.weight
-    entry.min_id, entry.weight = min_id, weight
+        min_id = min(min_id, arena.node_meta[child].min_id)
+        weight += arena.node_meta[child].weight
+    changed = min_id != meta.min_id or weight != meta.weight
+    meta.min_id, meta.weight = min_id, weight
     for axis in range(box.shape[1]):
-        low, high = arena.tally[0].highest, arena.tally[0].lowest
+        low, high = arena.allocator[0].highest, arena.allocator[0].lowest
         for lane in range(node.count):
             x = np.float64(coordinate(arena, slot, lane, axis))
             low, high = min(low, x), max(high, x)
@@ -71,80 +71,84 @@ def summarize(arena: Arena, slot: int) -> bool:
 
 
 @helper
-def measure_axes(dims: int, at: int, low: int, high: int, bench: Bench) -> None:
+def measure_axes(dims: int, at: int, low: int, high: int, workspace: BuildWorkspace) -> None:
     """Some points' range, then their squared deviations, on the axes from `at` on."""
-    origin = load(bench.flat, bench.order[low] * dims + at)
+    origin = load(workspace.flat, workspace.order[low] * dims + at)
     lowest = highest = total = squares = splat(0.0)
     for i in range(low, high):  # lanes past the last axis read the next point, and are ignored
-        x = load(bench.flat, bench.order[i] * dims + at) - origin
+        x = load(workspace.flat, workspace.order[i] * dims + at) - origin
         lowest, highest = smaller(lowest, x), larger(highest, x)
         total, squares = total + x, squares + x * x
-    store(bench.spreads, 0, highest - lowest)
-    store(bench.spreads, LANES, squares - total * (total / float(high - low)))
+    store(workspace.spreads, 0, highest - lowest)
+    store(workspace.spreads, LANES, squares - total * (total / float(high - low)))
 
 
 @helper
-def choose_axis(dims: int, low: int, high: int, depth: int, bench: Bench) -> int:
-    if bench.rule == CYCLE:
+def choose_axis(dims: int, low: int, high: int, depth: int, workspace: BuildWorkspace) -> int:
+    if workspace.rule == CYCLE:
         return depth % dims
     best, widest = 0, (-1.0, -1.0)
     for axis in range(dims):
         lane = axis % LANES
         if lane == 0:
-            measure_axes(dims, axis, low, high, bench)
-        extent = bench.spreads[lane] / bench.scale[axis]
-        deviation = np.sqrt(max(bench.spreads[LANES + lane], 0.0)) / bench.scale[axis]
+            measure_axes(dims, axis, low, high, workspace)
+        extent = workspace.spreads[lane] / workspace.scale[axis]
+        deviation = np.sqrt(max(workspace.spreads[LANES + lane], 0.0)) / workspace.scale[axis]
         # Whole-number data has many equal ranges, some of them due to a single point.
-        spread = (extent if bench.rule == RANGE else deviation, deviation)
+        spread = (extent if workspace.rule == RANGE else deviation, deviation)
         if spread > widest:
             best, widest = axis, spread
     return best
 
 
 @helper
-def branch(arena: Arena, slot: int, batch: Batch, low: int, high: int, bench: Bench) -> int:
+def branch(
+    arena: Arena, slot: int, batch: Batch, low: int, high: int, workspace: BuildWorkspace
+) -> int:
     """Make a slot an inner node on the median of `order[low:high]`, and return where that is."""
-    axis = choose_axis(batch.coords.shape[1], low, high, arena.ledger[slot].depth, bench)
+    axis = choose_axis(batch.coords.shape[1], low, high, arena.node_meta[slot].depth, workspace)
     for i in range(low, high):
-        bench.keys[i] = batch.coords[bench.order[i], axis]
+        workspace.keys[i] = batch.coords[workspace.order[i], axis]
     middle = low + (high - low) // 2
-    select(bench.keys, bench.order, batch.ids, low, high, middle, bench.tray)
+    select(workspace.keys, workspace.order, batch.ids, low, high, middle, workspace.sorting)
     arena.nodes[slot].axis, arena.nodes[slot].count = axis, 1
-    put(arena, slot, 0, batch, bench.order[middle])
-    give_children(arena, slot)
+    put(arena, slot, 0, batch, workspace.order[middle])
+    allocate_children(arena, slot)
     return middle
 
 
 @helper
-def build(arena: Arena, root: int, batch: Batch, size: int, bench: Bench, levels: int) -> None:
+def build(
+    arena: Arena, root: int, batch: Batch, size: int, workspace: BuildWorkspace, levels: int
+) -> None:
     """Grow an empty leaf into a tree over the first `size` points, cut off after `levels`."""
     for i in range(size):
-        bench.order[i] = i
+        workspace.order[i] = i
     slot, low, high, top = root, 0, size, 0
     while True:
         while high - low > arena.leaf_size and top < levels:
-            bench.stack[top], high = high, branch(arena, slot, batch, low, high, bench)
+            workspace.stack[top], high = high, branch(arena, slot, batch, low, high, workspace)
             top += 1
             arena.dirty[slot] = True
             slot = arena.nodes[slot].child
         if high > low and top < levels:
-            give_block(arena, slot)
+            allocate_block(arena, slot)
             arena.nodes[slot].count = high - low
             arena.dirty[slot] = True
             for i in range(low, high):  # in the order of their ids, ties are quick to settle
-                bench.keys[i] = batch.ids[bench.order[i]]
-            sort(bench.keys, bench.order, batch.ids, low, high, bench.tray)
+                workspace.keys[i] = batch.ids[workspace.order[i]]
+            sort(workspace.keys, workspace.order, batch.ids, low, high, workspace.sorting)
             for lane in range(high - low):
-                put(arena, slot, lane, batch, bench.order[low + lane])
+                put(arena, slot, lane, batch, workspace.order[low + lane])
         while True:  # a finished right child finishes its parent
             summarize(arena, slot)
             if slot == root:
                 return
             if slot % 2 == 0:
                 break
-            slot = arena.ledger[slot].parent
+            slot = arena.node_meta[slot].parent
             top -= 1
-        slot, low, high = slot + 1, high + 1, bench.stack[top - 1]
+        slot, low, high = slot + 1, high + 1, workspace.stack[top - 1]
 
 
 @helper
@@ -155,7 +159,7 @@ def collect(arena: Arena, root: int, out: Batch) -> int:
         for lane in range(arena.nodes[slot].count):
             take(arena, slot, lane, out, size + lane)
         size += arena.nodes[slot].count
-        slot = following(arena, slot, root)
+        slot = next_in_preorder(arena, slot, root)
     return size
 
 
@@ -165,7 +169,7 @@ def gather(arena: Arena, root: int, out: Batch) -> None:
 
 
 @kernel
-def survey(arena: Arena, roots: Array, sizes: Array) -> None:
+def count_points(arena: Arena, roots: Array, sizes: Array) -> None:
     """Count the points under each root, and ask for the stubs among them."""
     for i in range(len(roots)):
         sizes[i], slot = 0, int(roots[i])
@@ -173,24 +177,32 @@ def survey(arena: Arena, roots: Array, sizes: Array) -> None:
             sizes[i] += arena.nodes[slot].count
             if arena.nodes[slot].axis == STUB:
                 arena.wanted[slot] = True
-            slot = following(arena, slot, roots[i])
+            slot = next_in_preorder(arena, slot, roots[i])
 
 
 @kernel
-def regrow(
-    arena: Arena, roots: Array, extra: Batch, offsets: Array, pile: Batch, bench: Bench, levels: int
+def rebuild_subtrees(
+    arena: Arena,
+    roots: Array,
+    extra: Batch,
+    offsets: Array,
+    points: Batch,
+    workspace: BuildWorkspace,
+    levels: int,
 ) -> None:
     """Build each loaded subtree anew, with `extra[offsets[i]:offsets[i + 1]]` added to root i."""
     for i in range(len(roots)):
         root = int(roots[i])
-        size = collect(arena, root, pile)
+        size = collect(arena, root, points)
         for row in range(offsets[i], offsets[i + 1]):
             for axis in range(extra.coords.shape[1]):
-                pile.coords[size, axis] = extra.coords[row, axis]
-            pile.ids[size], pile.labels[size] = extra.ids[row], extra.labels[row]
-            pile.values[size] = extra.values[row]
+                points.coords[size, axis] = extra.coords[row, axis]
+            points.ids[size], points.labels[size] = extra.ids[row], extra.labels[row]
+            points.values[size] = extra.values[row]
             size += 1
         release(arena, root, 0, True)
-        build(arena, root, pile, size, bench, levels)
+        build(arena, root, points, size, workspace, levels)
         if root != 0:
-            arena.dirty[arena.ledger[root].parent] = True  # it names the root's row, which is new
+            arena.dirty[arena.node_meta[root].parent] = (
+                True  # it names the root's row, which is new
+            )

@@ -1,6 +1,6 @@
-"""What a search keeps of the points it meets: the best k by (sum, id), or only how many.
+"""What a search keeps of the points it meets: the best k by (rdist, id), or only how many.
 
-Up to 16 are kept sorted, in lanes. More are piled up unsorted, and cut back to the best k now
+Up to 16 are kept sorted, in lanes. More are appended unsorted, and cut back to the best k now
 and then. Either way, once k are in, entry k - 1 is the worst that is still needed.
 """
 
@@ -10,7 +10,7 @@ import numpy as np
 
 from kdstore.kernels.distance import report
 from kdstore.kernels.engine import Array, helper
-from kdstore.kernels.lanes import (
+from kdstore.kernels.jit.lanes import (
     LANES,
     above,
     assume,
@@ -28,18 +28,18 @@ from kdstore.kernels.lanes import (
     store,
 )
 from kdstore.kernels.layout import MAX_DEPTH
-from kdstore.kernels.order import SHORT, Tray, new_tray, ranks_of, select, sort
+from kdstore.kernels.order import SHORT, SortWorkspace, ranks_of, select, sort, sort_workspace
 
 GROUP = 64  # points scored together: one bit each in a mask
 ANY, LABELLED, VALUED = 0, 1, 2  # which points take part
 
-Best = tuple[Any, Any, Any]  # lanes of sums, ids and places
+Best = tuple[Any, Any, Any]  # lanes of rdists, ids and places
 
 
 class Goal(NamedTuple):
     k: int  # 0 only counts
     need: int
-    form: int  # how sums are reported
+    form: int  # how rdists are reported
 
 
 class Answers(NamedTuple):
@@ -53,16 +53,16 @@ class Answers(NamedTuple):
     values: Array
 
 
-class Pool(NamedTuple):
+class SearchWorkspace(NamedTuple):
     """One thread's working memory."""
 
-    sums: Array
+    rdists: Array
     places: Array
     ids: Array  # kept only for the best in lanes
-    group: Array  # the sums of the points being scored
+    group: Array  # the rdists of the points being scored
     slots: Array  # the stack of far children
-    bounds: Array  # and the sum to each one's plane
-    tray: Tray
+    bounds: Array  # and the rdist to each one's plane
+    sorting: SortWorkspace
 
 
 def aligned(size: int, dtype: Any) -> Array:
@@ -72,157 +72,189 @@ def aligned(size: int, dtype: Any) -> Array:
     return np.ndarray(size, dtype, raw.data, -raw.__array_interface__["data"][0] % 64)
 
 
-def new_pool(k: int) -> Pool:
-    size, depth = k + k // 2 + GROUP, 2 * MAX_DEPTH
-    best = aligned(size, "f8"), aligned(size, "i8"), aligned(LANES, "i8")
-    stack = np.empty(depth, np.int64), np.empty(depth)
-    return Pool(*best, aligned(GROUP + LANES, "f8"), *stack, new_tray())
+def search_workspace(k: int) -> SearchWorkspace:
+    size = k + k // 2 + GROUP
+    return SearchWorkspace(
+        rdists=aligned(size, "f8"),
+        places=aligned(size, "i8"),
+        ids=aligned(LANES, "i8"),
+        group=aligned(GROUP + LANES, "f8"),
+        slots=np.empty(2 * MAX_DEPTH, np.int64),
+        bounds=np.empty(2 * MAX_DEPTH),
+        sorting=sort_workspace(),
+    )
 
 
 @helper
-def start(pool: Pool) -> None:
-    store(pool.sums, 0, splat(np.inf))
+def clear_best(workspace: SearchWorkspace) -> None:
+    store(workspace.rdists, 0, splat(np.inf))
 
 
 @helper
-def takes_part(points: Any, place: int, need: int) -> bool:
+def is_eligible(points: Any, place: int, need: int) -> bool:
     if need == ANY:
         return True
     return points.labels[place] >= 0 if need == LABELLED else not np.isnan(points.values[place])
 
 
 @helper
-def after(sums: Any, ids: Any, total: float, key: int) -> int:
-    """A mask of the lanes that rank after the point with this sum and id."""
-    return above(sums, total) | (at_least(sums, total) & above(ids, key))
+def ranks_after(rdists: Any, ids: Any, rdist: float, key: int) -> int:
+    """A mask of the lanes that rank after the point with this rdist and id."""
+    return above(rdists, rdist) | (at_least(rdists, rdist) & above(ids, key))
 
 
 @helper
-def load_best(pool: Pool) -> Best:
-    return load(pool.sums, 0), load(pool.ids, 0), load(pool.places, 0)
+def load_best(workspace: SearchWorkspace) -> Best:
+    return load(workspace.rdists, 0), load(workspace.ids, 0), load(workspace.places, 0)
 
 
 @helper
-def store_best(pool: Pool, best: Best) -> None:
-    store(pool.sums, 0, best[0])
-    store(pool.ids, 0, best[1])
-    store(pool.places, 0, best[2])
+def store_best(workspace: SearchWorkspace, best: Best) -> None:
+    rdists, keys, places = best
+    store(workspace.rdists, 0, rdists)
+    store(workspace.ids, 0, keys)
+    store(workspace.places, 0, places)
 
 
 @helper
-def merge(best: Best, total: float, key: int, place: int) -> Best:
+def merge(best: Best, rdist: float, key: int, place: int) -> Best:
     """Put a point among the best, with no branch: those that rank after it move up a lane."""
-    sums, keys, places = best
-    later = after(sums, keys, total, key)
+    rdists, keys, places = best
+    later = ranks_after(rdists, keys, rdist, key)
     return (
-        smaller(sums, larger(shifted(sums, -np.inf), splat(total))),
+        smaller(rdists, larger(shifted(rdists, -np.inf), splat(rdist))),
         pick(later << 1, shifted(keys, 0), pick(later, splat(key), keys)),
         pick(later << 1, shifted(places, 0), pick(later, splat(place), places)),
     )
 
 
 @helper
-def cut_back(
-    pool: Pool, ids: Array, k: int, before: int, size: int, limit: float
+def keep_best_k(
+    workspace: SearchWorkspace, ids: Array, k: int, before: int, size: int, limit: float
 ) -> tuple[int, float]:
-    """Cut a pile that has grown from `before` to the best k, when it first has k and when large."""
+    """Cut a list that has grown from `before` to the best k, when it first has k and when large."""
     if before < k <= size or size > k + k // 2:
-        select(pool.sums, pool.places, ids, 0, size, k - 1, pool.tray)
-        return k, pool.sums[k - 1]
+        select(workspace.rdists, workspace.places, ids, 0, size, k - 1, workspace.sorting)
+        return k, workspace.rdists[k - 1]
     return size, limit
 
 
 @helper
 def keep(
-    pool: Pool, ids: Array, k: int, size: int, limit: float, total: float, place: int
+    workspace: SearchWorkspace,
+    ids: Array,
+    k: int,
+    size: int,
+    limit: float,
+    rdist: float,
+    place: int,
 ) -> tuple[int, float]:
-    """Take in a point whose sum is within `limit`. Returns the new size and limit."""
+    """Take in a point whose rdist is within `limit`. Returns the new size and limit."""
     if k == 0:
         return size + 1, limit
     if k > LANES:
-        pool.sums[size], pool.places[size] = total, place
-        return cut_back(pool, ids, k, size, size + 1, limit)
-    best = merge(load_best(pool), total, ids[place], place)
-    store_best(pool, best)
-    return size + 1, min(limit, pool.sums[k - 1])
+        workspace.rdists[size], workspace.places[size] = rdist, place
+        return keep_best_k(workspace, ids, k, size, size + 1, limit)
+    best = merge(load_best(workspace), rdist, ids[place], place)
+    store_best(workspace, best)
+    return size + 1, min(limit, workspace.rdists[k - 1])
 
 
 @helper
-def kth_lane(lanes: Any, k: int, pool: Pool) -> float:
+def kth_lane(lanes: Any, k: int, workspace: SearchWorkspace) -> float:
     """The k-th smallest of the lanes."""
     if k == 1:
         return least(lanes)
-    store(pool.group, GROUP, lanes)
-    ranks = ranks_of(lanes, pool.group[GROUP:], LANES)
+    store(workspace.group, GROUP, lanes)
+    ranks = ranks_of(lanes, workspace.group[GROUP:], LANES)
     return -least(pick(at_least(ranks, float(k)), splat(np.inf), lanes * -1.0))
 
 
 @helper
-def unbeaten(pool: Pool, ids: Array, k: int, hits: int, base: int) -> int:
-    """What is left of a mask over `pool.group` without those that rank after the k-th."""
-    total, key = pool.sums[k - 1], ids[pool.places[k - 1]]
+def still_better(workspace: SearchWorkspace, ids: Array, k: int, hits: int, base: int) -> int:
+    """What is left of a mask over `workspace.group` without those that rank after the k-th."""
+    rdist, key = workspace.rdists[k - 1], ids[workspace.places[k - 1]]
     for at in range(0, GROUP, LANES):
         if (hits >> at) & 0xFFFF:
-            hits &= ~(after(load(pool.group, at), load(ids, base + at), total, key) << at)
+            hits &= ~(
+                ranks_after(load(workspace.group, at), load(ids, base + at), rdist, key) << at
+            )
     return hits
 
 
 @helper
 def keep_group(
-    pool: Pool, ids: Array, k: int, size: int, limit: float, hits: int, nearest: Any, base: int
+    workspace: SearchWorkspace,
+    ids: Array,
+    k: int,
+    size: int,
+    limit: float,
+    hits: int,
+    nearest: Any,
+    base: int,
 ) -> tuple[int, float]:
-    """`keep` for a mask over `pool.group`, several times quicker than a point at a time.
+    """`keep` for a mask over `workspace.group`, several times quicker than a point at a time.
 
-    `nearest` is the least sum in each lane of the group, and `base` the place of its first point.
+    `nearest` is the least rdist in each lane of the group, and `base` the place of its first point.
     """
     assume(base >= 0)
     if k > LANES:
         before = size
         if size >= k and count_bits(hits) > LANES:
-            hits = unbeaten(pool, ids, k, hits, base)
+            hits = still_better(workspace, ids, k, hits, base)
         while hits:
             lane = lowest_bit(hits)
             assume(size >= 0)
-            pool.sums[size], pool.places[size] = pool.group[lane], base + lane
+            workspace.rdists[size], workspace.places[size] = workspace.group[lane], base + lane
             hits &= hits - 1
             size += 1
-        return cut_back(pool, ids, k, before, size, limit)
+        return keep_best_k(workspace, ids, k, before, size, limit)
     if count_bits(hits) > k:  # k lanes hold a point this near, which rules out most others
-        limit = smaller(limit, kth_lane(nearest, k, pool))
+        limit = smaller(limit, kth_lane(nearest, k, workspace))
         closer = 0
         for at in range(0, GROUP, LANES):
-            closer |= at_most(load(pool.group, at), limit) << at
+            closer |= at_most(load(workspace.group, at), limit) << at
         hits &= closer
     while hits:
-        best = load_best(pool)  # in registers meanwhile
+        best = load_best(workspace)  # in registers meanwhile
         # Of very many, which means ties, k come first to rule out the rest.
         for _ in range(k if count_bits(hits) > LANES else count_bits(hits)):
             lane = lowest_bit(hits)
             hits &= hits - 1
-            best = merge(best, pool.group[lane], ids[base + lane], base + lane)
+            best = merge(best, workspace.group[lane], ids[base + lane], base + lane)
             size += 1
-        store_best(pool, best)
-        limit = smaller(limit, pool.sums[k - 1])
+        store_best(workspace, best)
+        limit = smaller(limit, workspace.rdists[k - 1])
         if hits:
-            hits = unbeaten(pool, ids, k, hits, base)
+            hits = still_better(workspace, ids, k, hits, base)
     return size, limit
 
 
 @helper
-def finish(pool: Pool, points: Any, goal: Goal, size: int, query: int, out: Answers) -> None:
+def finish(
+    workspace: SearchWorkspace, points: Any, goal: Goal, size: int, query: int, out: Answers
+) -> None:
     """Write out one query's answer. `points` has `ids`, `labels` and `values` by place."""
     if goal.k > LANES:
         if size > max(goal.k, SHORT):
-            select(pool.sums, pool.places, points.ids, 0, size, goal.k - 1, pool.tray)
+            select(
+                workspace.rdists,
+                workspace.places,
+                points.ids,
+                0,
+                size,
+                goal.k - 1,
+                workspace.sorting,
+            )
             size = goal.k
-        sort(pool.sums, pool.places, points.ids, 0, size, pool.tray)
+        sort(workspace.rdists, workspace.places, points.ids, 0, size, workspace.sorting)
     out.counts[query] = min(size, goal.k) if goal.k else size
     at = out.offsets[query] if len(out.offsets) else query * goal.k
     assume(at >= 0)
     for i in range(min(size, goal.k)):
-        place = pool.places[i]
+        place = workspace.places[i]
         assume(place >= 0)
-        out.distances[at + i] = report(pool.sums[i], goal.form)
+        out.distances[at + i] = report(workspace.rdists[i], goal.form)
         out.ids[at + i] = points.ids[place]
         if len(out.labels):
             out.labels[at + i] = points.labels[place]

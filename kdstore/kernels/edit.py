@@ -9,11 +9,11 @@ from kdstore.kernels.layout import (
     STUB,
     Arena,
     Batch,
+    allocate_block,
     coordinate,
     drop_row,
     first_place,
     free_block,
-    give_block,
     put,
     set_coordinate,
 )
@@ -21,7 +21,7 @@ from kdstore.kernels.layout import (
 BALANCE = 0.7  # the most of a subtree's weight that one side may have
 SPARSE = 0.75  # two leaves merge when they would fill no more of one than this
 # What becomes of a new point: in its leaf's box, outside it, no room, or in the tree already.
-COVERED, OUTSIDE, SPILLED, KNOWN = range(4)
+COVERED, OUTSIDE, FULL, DUPLICATE = range(4)
 
 
 @kernel
@@ -43,20 +43,20 @@ def locate(arena: Arena, batch: Batch, slots: Array) -> bool:
 
 
 @helper
-def touch(arena: Arena, slot: int) -> None:
+def mark_dirty(arena: Arena, slot: int) -> None:
     """Mark a node as changed. A leaf with no points has no row, which its parent must record."""
     arena.dirty[slot] = arena.nodes[slot].axis >= 0 or arena.nodes[slot].count > 0
     if not arena.dirty[slot]:
         free_block(arena, slot)
         drop_row(arena, slot)
-    if slot != 0 and arena.ledger[slot].row == 0:
-        arena.dirty[arena.ledger[slot].parent] = True
+    if slot != 0 and arena.node_meta[slot].row == 0:
+        arena.dirty[arena.node_meta[slot].parent] = True
 
 
 @helper
 def covers(arena: Arena, slot: int, batch: Batch, row: int) -> bool:
     """Whether a node's box and smallest id stay as they are with this point added."""
-    inside = batch.ids[row] > arena.ledger[slot].min_id
+    inside = batch.ids[row] > arena.node_meta[slot].min_id
     for axis in range(batch.coords.shape[1]):
         inside &= (
             arena.boxes[slot, LOW, axis] <= batch.coords[row, axis] <= arena.boxes[slot, HIGH, axis]
@@ -65,22 +65,22 @@ def covers(arena: Arena, slot: int, batch: Batch, row: int) -> bool:
 
 
 @kernel
-def append(arena: Arena, batch: Batch, slots: Array, fates: Array) -> int:
-    """Put each point in its leaf if there is room, and note its fate. Returns the worst."""
+def append(arena: Arena, batch: Batch, slots: Array, outcomes: Array) -> int:
+    """Put each point in its leaf if there is room, and note its outcome. Returns the worst."""
     worst = COVERED
     for i in range(len(slots)):
         slot = int(slots[i])
         node = arena.nodes[slot]
         if node.axis != LEAF:
-            return KNOWN
-        fates[i] = SPILLED
+            return DUPLICATE
+        outcomes[i] = FULL
         if node.count < arena.leaf_size:
-            fates[i] = COVERED if covers(arena, slot, batch, i) else OUTSIDE
-            give_block(arena, slot)
+            outcomes[i] = COVERED if covers(arena, slot, batch, i) else OUTSIDE
+            allocate_block(arena, slot)
             put(arena, slot, node.count, batch, i)
             node.count += 1
-            touch(arena, slot)
-        worst = max(worst, int(fates[i]))
+            mark_dirty(arena, slot)
+        worst = max(worst, int(outcomes[i]))
     return worst
 
 
@@ -101,15 +101,15 @@ def remove(arena: Arena, batch: Batch, slots: Array) -> bool:
         arena.ids[base + lane] = arena.ids[base + last]
         arena.labels[base + lane] = arena.labels[base + last]
         arena.values[base + lane] = arena.values[base + last]
-        touch(arena, slot)
+        mark_dirty(arena, slot)
     return True
 
 
 @helper
-def is_crooked(arena: Arena, slot: int) -> bool:
+def is_unbalanced(arena: Arena, slot: int) -> bool:
     """Whether an inner node is out of balance, or is over two leaves that should be one."""
     node = arena.nodes[slot]
-    left, right = arena.ledger[node.child].weight, arena.ledger[node.child + 1].weight
+    left, right = arena.node_meta[node.child].weight, arena.node_meta[node.child + 1].weight
     if left == right == 1:
         size = node.count + arena.nodes[node.child].count + arena.nodes[node.child + 1].count
         return size <= max(1.0, SPARSE * arena.leaf_size)
@@ -129,8 +129,8 @@ def refit(arena: Arena, slots: Array) -> None:
             if waiting:
                 break
             changed = summarize(arena, slot)
-            arena.crooked[slot] = node.axis >= 0 and is_crooked(arena, slot)
+            arena.unbalanced[slot] = node.axis >= 0 and is_unbalanced(arena, slot)
             if changed and node.axis >= 0:
                 arena.dirty[slot] = True
-            slot = arena.ledger[slot].parent if changed else -1
+            slot = arena.node_meta[slot].parent if changed else -1
         slots[i] = slot

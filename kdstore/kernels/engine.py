@@ -3,10 +3,13 @@
 A kernel allocates nothing and uses no fast-math, so it gives the same bits either way.
 """
 
+import contextlib
 import os
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any, TypeVar
 
 import numpy as np
@@ -16,11 +19,13 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 IMPORT_SECONDS = 0.25  # about what it costs to import Numba and load cached kernels
 STEP_SECONDS = 4e-7  # about one uncompiled inner-loop step
+FORK_PATIENCE = 30.0  # seconds; past this a fork goes ahead, and the child runs uncompiled
 
 mode = os.environ.get("KDSTORE_JIT", "auto")  # or "always", or "never"
 _spent = 0.0
 _helpers: list[Callable[..., Any]] = []
-_lock = threading.Lock()
+setup_lock = threading.RLock()  # held to import or configure a library; a fork waits for it
+_fork = threading.local()  # what the forking thread holds
 _threads: Any = None
 
 
@@ -45,31 +50,40 @@ class Kernel:
         self._compiled: Any = None
 
     def __call__(self, work: float, *args: Any) -> Any:
+        if compiles(work) and (self._compiled or self._compile()):
+            return self._compiled(*args)
+        return self._interpret(*args)
+
+    def bind(self, *args: Any) -> Callable[..., Any]:
+        """The machine code for arguments of exactly these types. It checks no types itself."""
+        if not self._compile():
+            return self._interpret
+        from kdstore.kernels.jit import compiler
+
+        return compiler.entry_point(self._compiled, args)
+
+    def _interpret(self, *args: Any) -> Any:
         global _spent
-        if compiles(work):
-            return (self._compiled or self._compile())(*args)
         start = time.perf_counter()
         with np.errstate(all="ignore"):  # compiled code overflows to infinity in silence too
             result = self.function(*args)
         _spent += time.perf_counter() - start
         return result
 
-    def bind(self, *args: Any) -> Callable[..., Any]:
-        """The machine code for arguments of exactly these types. It checks no types itself."""
-        from kdstore.kernels import compiler
+    def _compile(self) -> bool:
+        """Hand the function to Numba. False if the user has switched Numba's compiler off."""
+        global _spent, mode
+        with setup_lock:
+            from kdstore.kernels.jit import compiler
 
-        return compiler.entry_point(self._compiled or self._compile(), args)
-
-    def _compile(self) -> Any:
-        global _spent
-        with _lock:
-            from kdstore.kernels import compiler
-
+            if compiler.is_disabled():
+                mode = "never"
+                return False
             _spent = IMPORT_SECONDS
             while _helpers:
                 compiler.register(_helpers.pop())
             self._compiled = self._compiled or compiler.compile_kernel(self.function)
-        return self._compiled
+        return True
 
 
 kernel = Kernel
@@ -85,8 +99,6 @@ def spread(task: Callable[[Any], Any], parts: Iterable[Any], workers: int) -> li
     global _threads
     if workers == 1:
         return [task(part) for part in parts]
-    from concurrent.futures import ThreadPoolExecutor, wait
-
     if _threads is None:
         _threads = ThreadPoolExecutor(cores(), "kdstore")
     waiting = list(parts)[::-1]
@@ -111,10 +123,37 @@ def spread(task: Callable[[Any], Any], parts: Iterable[Any], workers: int) -> li
     return results
 
 
-def _forget_threads() -> None:
-    global _threads, _lock
-    _threads, _lock = None, threading.Lock()
+def _before_fork() -> None:
+    """Wait for other threads to finish compiling: a child would inherit their locks, held for ever.
+
+    Fork handlers run newest first. Those of `logging` and the thread pool, imported above, take
+    locks that such a thread may need, so they must come after this one. A store's comes before.
+    """
+    _fork.locks, _fork.is_clean = contextlib.ExitStack(), True
+    _hold_through_fork(setup_lock)
+    numba_lock = getattr(sys.modules.get("numba.core.compiler_lock"), "global_compiler_lock", None)
+    if numba_lock:
+        _hold_through_fork(numba_lock._lock)  # its own `acquire` takes no timeout
+
+
+def _hold_through_fork(lock: Any) -> None:
+    if lock.acquire(timeout=FORK_PATIENCE):
+        _fork.locks.callback(lock.release)
+    else:
+        _fork.is_clean = False
+
+
+def _after_fork_in_child() -> None:
+    global _threads, setup_lock, mode
+    _fork.locks.close()
+    _threads, setup_lock = None, threading.RLock()
+    if not _fork.is_clean:  # Numba was stopped halfway through something
+        mode = "never"
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_threads)
+    os.register_at_fork(
+        before=_before_fork,
+        after_in_parent=lambda: _fork.locks.close(),
+        after_in_child=_after_fork_in_child,
+    )

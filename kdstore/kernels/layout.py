@@ -40,17 +40,17 @@ def record(**fields: str) -> np.dtype[Any]:
 # right first. Pair 0 and block 0 are never handed out, so a `child` or `block` of 0 means none.
 NODE = record(split="f8", pivot="f8", axis="i4", child="u4", count="u4", block="u4")
 # The rest. `row` is 0 until the node is written; `weight` counts the leaves below.
-LEDGER = record(row="i8", min_id="i8", weight="i8", parent="i4", depth="i4")
+NODE_META = record(row="i8", min_id="i8", weight="i8", parent="i4", depth="i4")
 # The heights of the three stacks, the end of the slots ever used, where eviction goes on from,
 # and the range of the coordinates.
-TALLY = record(
-    pairs="i8", blocks="i8", dropped="i8", end="i8", hand="i8", lowest="f8", highest="f8"
+ALLOCATOR = record(
+    pairs="i8", blocks="i8", dropped="i8", end="i8", evict_from="i8", lowest="f8", highest="f8"
 )
 
 
 class Arena(NamedTuple):
     nodes: Array  # NODE by slot
-    ledger: Array  # LEDGER by slot
+    node_meta: Array  # NODE_META by slot
     boxes: Array  # (slot, LOW or HIGH or POINT, axis)
     coords: Array  # (block, axis, lane), flattened
     ids: Array  # by place
@@ -58,12 +58,12 @@ class Arena(NamedTuple):
     values: Array
     wanted: Array  # by slot: a stub that a kernel needs loaded
     dirty: Array  # by slot: differs from its row
-    crooked: Array  # by slot: needs rebuilding
+    unbalanced: Array  # by slot: needs rebuilding
     free_pairs: Array  # stacks of what can be handed out
     free_blocks: Array
     dropped: Array  # a stack of rows to delete
-    tally: Array
-    width: int
+    allocator: Array
+    width: int  # the points that a block has room for
     leaf_size: int
 
 
@@ -78,7 +78,8 @@ class Batch(NamedTuple):
 
 def empty_batch(size: int, dims: int, dtype: Any) -> Batch:
     coords = np.empty((size, dims), dtype)
-    return Batch(coords, np.empty(size, np.int64), np.empty(size, np.int32), np.empty(size))
+    ids, labels = np.empty(size, np.int64), np.empty(size, np.int32)
+    return Batch(coords=coords, ids=ids, labels=labels, values=np.empty(size))
 
 
 @helper
@@ -89,7 +90,7 @@ def first_place(arena: Arena, slot: int) -> int:
 
 
 @helper
-def cell(arena: Arena, block: int, axis: int) -> int:
+def column_start(arena: Arena, block: int, axis: int) -> int:
     """Where in `coords` one axis of a block starts."""
     return (block * arena.boxes.shape[2] + axis) * arena.width
 
@@ -99,7 +100,7 @@ def coordinate(arena: Arena, slot: int, lane: int, axis: int) -> Any:
     node = arena.nodes[slot]
     if node.axis >= 0:
         return arena.boxes[slot, POINT, axis]
-    return arena.coords[cell(arena, node.block, axis) + lane]
+    return arena.coords[column_start(arena, node.block, axis) + lane]
 
 
 @helper
@@ -108,7 +109,7 @@ def set_coordinate(arena: Arena, slot: int, lane: int, axis: int, value: Any) ->
     if node.axis >= 0:
         arena.boxes[slot, POINT, axis] = value
     else:
-        arena.coords[cell(arena, node.block, axis) + lane] = value
+        arena.coords[column_start(arena, node.block, axis) + lane] = value
 
 
 @helper
@@ -134,69 +135,69 @@ def take(arena: Arena, slot: int, lane: int, batch: Batch, row: int) -> None:
 
 
 @helper
-def give_block(arena: Arena, slot: int) -> None:
+def allocate_block(arena: Arena, slot: int) -> None:
     if arena.nodes[slot].block == 0:
-        arena.tally[0].blocks -= 1
-        arena.nodes[slot].block = arena.free_blocks[arena.tally[0].blocks]
+        arena.allocator[0].blocks -= 1
+        arena.nodes[slot].block = arena.free_blocks[arena.allocator[0].blocks]
 
 
 @helper
 def free_block(arena: Arena, slot: int) -> None:
     if arena.nodes[slot].block != 0:
-        arena.free_blocks[arena.tally[0].blocks] = arena.nodes[slot].block
-        arena.tally[0].blocks += 1
+        arena.free_blocks[arena.allocator[0].blocks] = arena.nodes[slot].block
+        arena.allocator[0].blocks += 1
         arena.nodes[slot].block = 0
 
 
 @helper
 def clear_box(arena: Arena, slot: int) -> None:
     for axis in range(arena.boxes.shape[2]):
-        arena.boxes[slot, LOW, axis] = arena.tally[0].highest
-        arena.boxes[slot, HIGH, axis] = arena.tally[0].lowest
+        arena.boxes[slot, LOW, axis] = arena.allocator[0].highest
+        arena.boxes[slot, HIGH, axis] = arena.allocator[0].lowest
 
 
 @helper
-def point_at(arena: Arena, slot: int, row: int) -> None:
+def reset_slot(arena: Arena, slot: int, row: int) -> None:
     """Make a slot that holds nothing a stub for `row`, or an empty leaf if `row` is 0."""
-    node, entry = arena.nodes[slot], arena.ledger[slot]
+    node, meta = arena.nodes[slot], arena.node_meta[slot]
     node.axis = STUB if row else LEAF
     node.count = 0
-    entry.row = row
+    meta.row = row
     if row == 0:
-        entry.min_id = NO_ID
-        entry.weight = 1
+        meta.min_id = NO_ID
+        meta.weight = 1
         clear_box(arena, slot)
 
 
 @helper
-def give_children(arena: Arena, slot: int) -> None:
+def allocate_children(arena: Arena, slot: int) -> None:
     """Give a node two empty children."""
-    arena.tally[0].pairs -= 1
-    child = int(arena.free_pairs[arena.tally[0].pairs])
+    arena.allocator[0].pairs -= 1
+    child = int(arena.free_pairs[arena.allocator[0].pairs])
     arena.nodes[slot].child = child
-    arena.tally[0].end = max(arena.tally[0].end, child + 2)
+    arena.allocator[0].end = max(arena.allocator[0].end, child + 2)
     for side in range(2):
-        arena.ledger[child + side].parent = slot
-        arena.ledger[child + side].depth = arena.ledger[slot].depth + 1
-        point_at(arena, child + side, 0)
+        arena.node_meta[child + side].parent = slot
+        arena.node_meta[child + side].depth = arena.node_meta[slot].depth + 1
+        reset_slot(arena, child + side, 0)
 
 
 @helper
-def following(arena: Arena, slot: int, root: int) -> int:
+def next_in_preorder(arena: Arena, slot: int, root: int) -> int:
     """The slot after this one in a parents-first walk of `root`'s subtree, or -1."""
     if arena.nodes[slot].axis >= 0:
         return arena.nodes[slot].child
     while slot != root and slot % 2 == 1:
-        slot = arena.ledger[slot].parent
+        slot = arena.node_meta[slot].parent
     return -1 if slot == root else slot + 1
 
 
 @helper
 def drop_row(arena: Arena, slot: int) -> None:
-    if arena.ledger[slot].row != 0:
-        arena.dropped[arena.tally[0].dropped] = arena.ledger[slot].row
-        arena.tally[0].dropped += 1
-        arena.ledger[slot].row = 0
+    if arena.node_meta[slot].row != 0:
+        arena.dropped[arena.allocator[0].dropped] = arena.node_meta[slot].row
+        arena.allocator[0].dropped += 1
+        arena.node_meta[slot].row = 0
 
 
 @helper
@@ -205,18 +206,18 @@ def release(arena: Arena, root: int, row: int, drop_rows: bool) -> None:
     slot = root
     while slot >= 0:
         node = arena.nodes[slot]
-        after = node.child or following(arena, slot, root)  # a stale stub has children too
+        after = node.child or next_in_preorder(arena, slot, root)  # a stale stub has children too
         if drop_rows:
             drop_row(arena, slot)
         free_block(arena, slot)
         if node.child != 0:
-            arena.free_pairs[arena.tally[0].pairs] = node.child
-            arena.tally[0].pairs += 1
+            arena.free_pairs[arena.allocator[0].pairs] = node.child
+            arena.allocator[0].pairs += 1
             node.child = 0
-        arena.ledger[slot].row = 0
-        arena.dirty[slot] = arena.crooked[slot] = arena.wanted[slot] = False
+        arena.node_meta[slot].row = 0
+        arena.dirty[slot] = arena.unbalanced[slot] = arena.wanted[slot] = False
         slot = after
-    point_at(arena, root, row)
+    reset_slot(arena, root, row)
 
 
 @helper
@@ -227,33 +228,33 @@ def set_split(arena: Arena, slot: int) -> None:
     node.pivot = node.split
     if box[LOW, node.axis] == node.split == box[HIGH, node.axis]:
         node.pivot = np.inf  # both sides lie in the plane, and the left has the smaller ids
-    elif node.split == box[HIGH, node.axis] and arena.ledger[slot].weight > 16:
+    elif node.split == box[HIGH, node.axis] and arena.node_meta[slot].weight > 16:
         node.pivot = np.nextafter(node.split, -np.inf)  # an axis of few values: most ties are right
 
 
 @helper
-def holds(arena: Arena, slot: int) -> bool:
+def has_contents(arena: Arena, slot: int) -> bool:
     return arena.nodes[slot].child != 0 or arena.nodes[slot].block != 0
 
 
 @helper
-def can_go(arena: Arena, slot: int, pinned: Array) -> bool:
+def can_evict(arena: Arena, slot: int, pinned: Array) -> bool:
     child = arena.nodes[slot].child
-    needed = pinned[slot] or not holds(arena, slot)
+    needed = pinned[slot] or not has_contents(arena, slot)
     for side in range(2 if child != 0 else 0):
-        needed = needed or pinned[child + side] or holds(arena, child + side)
+        needed = needed or pinned[child + side] or has_contents(arena, child + side)
     return not needed
 
 
 @kernel
 def evict(arena: Arena, pinned: Array, excess: int, pair_bytes: int, block_bytes: int) -> None:
     """Free `excess` bytes, going round the slots. No node may be dirty."""
-    tally = arena.tally[0]
-    for _ in range(tally.end):
-        slot = tally.hand = (tally.hand + 1) % tally.end
-        while slot >= 0 and can_go(arena, slot, pinned):  # a parent goes with its last child
+    allocator = arena.allocator[0]
+    for _ in range(allocator.end):
+        slot = allocator.evict_from = (allocator.evict_from + 1) % allocator.end
+        while slot >= 0 and can_evict(arena, slot, pinned):  # a parent goes with its last child
             excess -= pair_bytes if arena.nodes[slot].child != 0 else block_bytes
-            release(arena, slot, arena.ledger[slot].row, False)
-            slot = arena.ledger[slot].parent
+            release(arena, slot, arena.node_meta[slot].row, False)
+            slot = arena.node_meta[slot].parent
         if excess <= 0:
             return

@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kdstore.kernels.engine import Array, helper, kernel
-from kdstore.kernels.lanes import LANES, above, assume, load, pick, splat, store
+from kdstore.kernels.jit.lanes import LANES, above, assume, load, pick, splat, store
 
 SHORT = 6 * LANES  # up to this many, counting ranks beats partitioning
 
 
-class Tray(NamedTuple):
+class SortWorkspace(NamedTuple):
     """Working memory for a sort."""
 
     stack: Array
@@ -20,9 +20,12 @@ class Tray(NamedTuple):
     taken: Array
 
 
-def new_tray() -> Tray:
-    (keys, ranks), (items, taken) = np.zeros((2, SHORT)), np.zeros((2, SHORT), np.int64)
-    return Tray(np.empty(128, np.int64), keys, items, ranks, taken)
+def sort_workspace() -> SortWorkspace:
+    keys, ranks = np.zeros((2, SHORT))
+    items, taken = np.zeros((2, SHORT), np.int64)
+    return SortWorkspace(
+        stack=np.empty(128, np.int64), keys=keys, items=items, ranks=ranks, taken=taken
+    )
 
 
 @helper
@@ -72,28 +75,30 @@ def partition(keys: Array, items: Array, ids: Array, low: int, high: int) -> int
 
 
 @helper
-def sort_short(keys: Array, items: Array, ids: Array, low: int, size: int, tray: Tray) -> None:
+def sort_short(
+    keys: Array, items: Array, ids: Array, low: int, size: int, sorting: SortWorkspace
+) -> None:
     """Move each entry straight to its rank, which takes no branch, and then order the ties."""
     assume(low >= 0)
     for i in range(size):
-        tray.keys[i], tray.items[i], tray.taken[i] = keys[low + i], items[low + i], 0
+        sorting.keys[i], sorting.items[i], sorting.taken[i] = keys[low + i], items[low + i], 0
     for at in range(0, size, LANES):
-        store(tray.ranks, at, ranks_of(load(tray.keys, at), tray.keys, size))
+        store(sorting.ranks, at, ranks_of(load(sorting.keys, at), sorting.keys, size))
     for i in range(size):
-        rank = int(tray.ranks[i])
+        rank = int(sorting.ranks[i])
         assume(rank >= 0)
-        at = low + rank + tray.taken[rank]
-        tray.taken[rank] += 1
-        keys[at] = tray.keys[i]
-        while at > low + rank and ids[items[at - 1]] > ids[tray.items[i]]:
+        at = low + rank + sorting.taken[rank]
+        sorting.taken[rank] += 1
+        keys[at] = sorting.keys[i]
+        while at > low + rank and ids[items[at - 1]] > ids[sorting.items[i]]:
             items[at] = items[at - 1]
             at -= 1
-        items[at] = tray.items[i]
+        items[at] = sorting.items[i]
 
 
 @helper
 def select(
-    keys: Array, items: Array, ids: Array, low: int, high: int, nth: int, tray: Tray
+    keys: Array, items: Array, ids: Array, low: int, high: int, nth: int, sorting: SortWorkspace
 ) -> None:
     """Put the entry that sorts to `nth` there, with all that precede it before it."""
     while high - low > SHORT // 2:
@@ -101,12 +106,14 @@ def select(
         if edge == nth:
             return
         low, high = (edge + 1, high) if edge < nth else (low, edge)
-    sort_short(keys, items, ids, low, high - low, tray)
+    sort_short(keys, items, ids, low, high - low, sorting)
 
 
 @helper
-def sort(keys: Array, items: Array, ids: Array, low: int, high: int, tray: Tray) -> None:
-    stack, top = tray.stack, 0
+def sort(
+    keys: Array, items: Array, ids: Array, low: int, high: int, sorting: SortWorkspace
+) -> None:
+    stack, top = sorting.stack, 0
     while True:
         while high - low > SHORT:
             edge = partition(keys, items, ids, low, high)
@@ -115,7 +122,7 @@ def sort(keys: Array, items: Array, ids: Array, low: int, high: int, tray: Tray)
             else:
                 stack[top], stack[top + 1], low = low, edge, edge + 1
             top += 2
-        sort_short(keys, items, ids, low, high - low, tray)
+        sort_short(keys, items, ids, low, high - low, sorting)
         if top == 0:
             return
         top -= 2
@@ -123,7 +130,9 @@ def sort(keys: Array, items: Array, ids: Array, low: int, high: int, tray: Tray)
 
 
 @kernel
-def sort_runs(keys: Array, items: Array, ids: Array, offsets: Array, tray: Tray) -> None:
+def sort_runs(
+    keys: Array, items: Array, ids: Array, offsets: Array, sorting: SortWorkspace
+) -> None:
     """Sort each run `offsets[i]:offsets[i + 1]`."""
     for i in range(len(offsets) - 1):
-        sort(keys, items, ids, offsets[i], offsets[i + 1], tray)
+        sort(keys, items, ids, offsets[i], offsets[i + 1], sorting)

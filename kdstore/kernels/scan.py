@@ -4,10 +4,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kdstore.kernels.collect import Answers, Goal, Pool, finish, keep, start, takes_part
-from kdstore.kernels.distance import Gauge, point_sum
+from kdstore.kernels.collect import (
+    Answers,
+    Goal,
+    SearchWorkspace,
+    clear_best,
+    finish,
+    is_eligible,
+    keep,
+)
+from kdstore.kernels.distance import Gauge, point_rdist
 from kdstore.kernels.engine import Array, helper, kernel
-from kdstore.kernels.lanes import (
+from kdstore.kernels.jit.lanes import (
     LANES,
     at_most,
     lane_sum,
@@ -19,34 +27,34 @@ from kdstore.kernels.lanes import (
     splat,
 )
 from kdstore.kernels.layout import Batch
-from kdstore.kernels.order import Tray, select
+from kdstore.kernels.order import SortWorkspace, select
 
 STRIPE = 16 * LANES  # the most points that share one least bound
-ROUNDING = 1e-11  # more than summing 4,096 squares in another order can change the sum by
+ROUNDING = 1e-11  # more than summing 4,096 squares in another order can change the rdist by
 
 
 class Bounds(NamedTuple):
-    """Point j's sum from query i is at least `(scores[i, j] + shifts[i]) * unit`."""
+    """Point j's rdist from query i is at least `(scores[i, j] + shifts[i]) * unit`."""
 
     scores: Array  # padded with infinity to whole stripes
     shifts: Array
     unit: float
 
 
-class Sieve(NamedTuple):
+class ScanWorkspace(NamedTuple):
     """One thread's working memory."""
 
     stripes: Array  # the least score in each stripe
-    keys: Array  # one a point, as are picks and sums
+    keys: Array  # one a point, as are picks and rdists
     picks: Array
-    sums: Array
+    rdists: Array
 
 
 @helper
-def rough_sum(point: Array, query: Array, gauge: Gauge | None) -> float:
+def rough_rdist(point: Array, query: Array, gauge: Gauge | None) -> float:
     """The sum of squares, added lane by lane: quick, and within ROUNDING of the formula's."""
     whole = len(query) & -LANES
-    lanes, total = splat(0.0), 0.0
+    lanes, rdist = splat(0.0), 0.0
     for axis in range(0, whole, LANES):
         gaps = load(point, axis) - load(query, axis)
         if gauge is not None:
@@ -56,41 +64,45 @@ def rough_sum(point: Array, query: Array, gauge: Gauge | None) -> float:
         gap = np.float64(point[axis]) - query[axis]
         if gauge is not None:
             gap = gap / gauge.scale[axis]
-        total += gap * gap
-    return total + lane_sum(lanes)
+        rdist += gap * gap
+    return rdist + lane_sum(lanes)
 
 
 @helper
-def sift(scores: Array, floor: float, upto: float, points: Batch, need: int, sieve: Sieve) -> int:
+def list_candidates(
+    scores: Array, floor: float, upto: float, points: Batch, need: int, scanning: ScanWorkspace
+) -> int:
     """List the points whose score is above one number and at most another."""
-    size, step = 0, len(scores) // len(sieve.stripes)
-    for stripe in range(len(sieve.stripes)):
-        if sieve.stripes[stripe] <= upto:
+    size, step = 0, len(scores) // len(scanning.stripes)
+    for stripe in range(len(scanning.stripes)):
+        if scanning.stripes[stripe] <= upto:
             for at in range(stripe * step, (stripe + 1) * step, LANES):
                 lanes = load(scores, at)
                 hits = at_most(lanes, upto) & ~at_most(lanes, floor)
                 while hits:
                     place = at + lowest_bit(hits)
                     hits &= hits - 1
-                    sieve.picks[size] = place
-                    size += int(takes_part(points, place, need))
+                    scanning.picks[size] = place
+                    size += int(is_eligible(points, place, need))
     return size
 
 
 @helper
-def first_cut(scores: Array, k: int, points: Batch, sieve: Sieve, tray: Tray) -> float:
+def first_threshold(
+    scores: Array, k: int, points: Batch, scanning: ScanWorkspace, sorting: SortWorkspace
+) -> float:
     """A score that a few more than k points are within: the likeliest neighbours."""
-    stripes, step = len(sieve.stripes), len(scores) // len(sieve.stripes)
+    stripes, step = len(scanning.stripes), len(scores) // len(scanning.stripes)
     for stripe in range(stripes):
         lanes = splat(np.inf)
         for at in range(stripe * step, (stripe + 1) * step, LANES):
             lanes = smaller(lanes, load(scores, at))
-        sieve.stripes[stripe] = sieve.keys[stripe] = least(lanes)
-        sieve.picks[stripe] = stripe
+        scanning.stripes[stripe] = scanning.keys[stripe] = least(lanes)
+        scanning.picks[stripe] = stripe
     if k == 0 or k + 2 >= stripes:
         return -np.inf
-    select(sieve.keys, sieve.picks, points.ids, 0, stripes, k + 2, tray)
-    return sieve.keys[k + 2]
+    select(scanning.keys, scanning.picks, points.ids, 0, stripes, k + 2, sorting)
+    return scanning.keys[k + 2]
 
 
 @kernel
@@ -102,13 +114,13 @@ def refine(
     limits: Array,
     gauge: Gauge | None,
     goal: Goal,
-    pool: Pool,
-    sieve: Sieve,
+    workspace: SearchWorkspace,
+    scanning: ScanWorkspace,
     out: Answers,
 ) -> int:
     """Answer `queries[rows]`. Returns how many points the bounds did not rule out.
 
-    Rough sums narrow the limit, first over the likeliest points and then over all that are left.
+    Rough rdists narrow the limit, first over the likeliest points and then over all that are left.
     Only the points within that limit are then measured by the formula.
     """
     measured, dims, line = 0, queries.shape[1], 64 // points.coords.itemsize
@@ -116,33 +128,33 @@ def refine(
         row, scores, shift = rows[i], bounds.scores[i], bounds.shifts[i]
         query, radius = queries[row], limits[row if len(limits) > 1 else 0]
         limit, size, left = radius, 0, 0
-        start(pool)
-        floor, upto = -np.inf, first_cut(scores, goal.k, points, sieve, pool.tray)
+        clear_best(workspace)
+        floor, upto = -np.inf, first_threshold(scores, goal.k, points, scanning, workspace.sorting)
         for _ in range(2):
             upto = min(upto, limit / bounds.unit - shift, 1e38)
-            picked = sift(scores, floor, upto, points, goal.need, sieve)
+            picked = list_candidates(scores, floor, upto, points, goal.need, scanning)
             for j in range(picked):
-                place = sieve.picks[j]
+                place = scanning.picks[j]
                 for axis in range(0, dims if j + 1 < picked else 0, line):
-                    prefetch(points.coords, sieve.picks[j + 1] * dims + axis)
+                    prefetch(points.coords, scanning.picks[j + 1] * dims + axis)
                 if scores[place] > limit / bounds.unit - shift:
                     continue
                 measured += 1
-                total = rough_sum(points.coords[place], query, gauge)
-                most = total * (1 + ROUNDING)
-                if total * (1 - ROUNDING) <= limit:
-                    sieve.keys[left], sieve.sums[left] = place, total * (1 - ROUNDING)
+                rdist = rough_rdist(points.coords[place], query, gauge)
+                most = rdist * (1 + ROUNDING)
+                if rdist * (1 - ROUNDING) <= limit:
+                    scanning.keys[left], scanning.rdists[left] = place, rdist * (1 - ROUNDING)
                     left += 1
                 if most <= limit:
-                    size, limit = keep(pool, points.ids, goal.k, size, limit, most, place)
+                    size, limit = keep(workspace, points.ids, goal.k, size, limit, most, place)
             floor, upto = upto, np.inf
         size = 0
-        start(pool)
+        clear_best(workspace)
         for j in range(left):
-            if sieve.sums[j] <= limit:
-                place = int(sieve.keys[j])
-                total = point_sum(points.coords[place], query, gauge)
-                if total <= limit:
-                    size, limit = keep(pool, points.ids, goal.k, size, limit, total, place)
-        finish(pool, points, goal, size, row, out)
+            if scanning.rdists[j] <= limit:
+                place = int(scanning.keys[j])
+                rdist = point_rdist(points.coords[place], query, gauge)
+                if rdist <= limit:
+                    size, limit = keep(workspace, points.ids, goal.k, size, limit, rdist, place)
+        finish(workspace, points, goal, size, row, out)
     return measured

@@ -9,24 +9,24 @@ from kdstore.kernels.collect import (
     GROUP,
     Answers,
     Goal,
-    Pool,
+    SearchWorkspace,
+    clear_best,
     finish,
+    is_eligible,
     keep,
     keep_group,
-    start,
-    takes_part,
 )
 from kdstore.kernels.distance import (
     Gauge,
     accumulate,
-    box_sum,
+    box_rdist,
+    is_prefilter,
     minkowski,
-    point_sum,
-    reach_of,
-    sifts,
+    point_rdist,
+    rdist_limit,
 )
 from kdstore.kernels.engine import Array, helper, kernel
-from kdstore.kernels.lanes import (
+from kdstore.kernels.jit.lanes import (
     LANES,
     assume,
     at_most,
@@ -39,10 +39,10 @@ from kdstore.kernels.lanes import (
     splat,
     store,
 )
-from kdstore.kernels.layout import POINT, STUB, Arena, cell, first_place, record
+from kdstore.kernels.layout import POINT, STUB, Arena, column_start, first_place, record
 
 DESCEND, VISIT, IMPROVE, BACKTRACK, PRUNE = range(5)
-EVENT = record(kind="i8", slot="i8", lane="i8", total="f8")
+EVENT = record(kind="i8", slot="i8", lane="i8", rdist="f8")
 AHEAD = 8  # how many queries ahead to prefetch
 ABREAST = 32  # how many queries are routed together
 
@@ -55,33 +55,39 @@ class Trace(NamedTuple):
 
 
 @helper
-def note(trace: Trace | None, kind: int, slot: int, lane: int, total: float) -> None:
+def log_step(trace: Trace | None, kind: int, slot: int, lane: int, rdist: float) -> None:
     if trace is not None:
         if trace.length[0] < len(trace.events):
             event = trace.events[trace.length[0]]
-            event.kind, event.slot, event.lane, event.total = kind, slot, lane, total
+            event.kind, event.slot, event.lane, event.rdist = kind, slot, lane, rdist
         trace.length[0] += 1
 
 
 @helper
 def score_group(
-    arena: Arena, slot: int, lane: int, query: Array, gauge: Gauge | None, pool: Pool, reach: float
+    arena: Arena,
+    slot: int,
+    lane: int,
+    query: Array,
+    gauge: Gauge | None,
+    workspace: SearchWorkspace,
+    reach: float,
 ) -> tuple[int, Any]:
-    """Put the sums of a node's points from `lane` on into `pool.group`.
+    """Put the rdists of a node's points from `lane` on into `workspace.group`.
 
-    Returns a mask of those within reach, and the least sum in each lane.
+    Returns a mask of those within reach, and the least rdist in each lane.
     """
     node = arena.nodes[slot]
     hits, nearest = 0, splat(np.inf)
     for at in range(0, min(node.count - lane, GROUP), LANES):
-        sums = splat(0.0)
+        rdists = splat(0.0)
         for axis in range(len(query)):
-            column = load(arena.coords, cell(arena, node.block, axis) + lane + at)
-            sums = accumulate(sums, column - query[axis], axis, gauge)
-        sums = first(sums, node.count - lane - at)
-        store(pool.group, at, sums)
-        hits |= at_most(sums, reach) << at
-        nearest = smaller(nearest, sums)
+            column = load(arena.coords, column_start(arena, node.block, axis) + lane + at)
+            rdists = accumulate(rdists, column - query[axis], axis, gauge)
+        rdists = first(rdists, node.count - lane - at)
+        store(workspace.group, at, rdists)
+        hits |= at_most(rdists, reach) << at
+        nearest = smaller(nearest, rdists)
     return hits, nearest
 
 
@@ -89,7 +95,9 @@ def score_group(
 def look_ahead(arena: Arena, slot: int) -> None:
     """Prefetch a leaf that sorted queries will soon reach: blocks are mostly in tree order."""
     block, place = arena.nodes[slot].block + 2, first_place(arena, slot) + 2 * arena.width
-    for at in range(cell(arena, block, 0), cell(arena, block, arena.boxes.shape[2]), 8):
+    for at in range(
+        column_start(arena, block, 0), column_start(arena, block, arena.boxes.shape[2]), 8
+    ):
         prefetch(arena.coords, at)
     for at in range(place, place + arena.width, 8):
         prefetch(arena.ids, at)
@@ -102,26 +110,26 @@ def score(
     query: Array,
     gauge: Gauge | None,
     goal: Goal,
-    pool: Pool,
+    workspace: SearchWorkspace,
     size: int,
     limit: float,
     trace: Trace | None,
 ) -> tuple[int, float]:
-    """Offer a node's own points to the pool. Returns the pool's new size and limit."""
+    """Measure a node's own points, and keep the near ones. Returns the new size and limit."""
     node, k = arena.nodes[slot], goal.k
-    plain = goal.need == ANY and not sifts(gauge)
+    plain = goal.need == ANY and not is_prefilter(gauge)
     for base in range(0, node.count, GROUP):
-        reach = reach_of(limit, gauge)
+        reach = rdist_limit(limit, gauge)
         if node.axis >= 0:
-            pool.group[0] = point_sum(arena.boxes[slot, POINT], query, gauge)
-            hits = int(pool.group[0] <= reach)
+            workspace.group[0] = point_rdist(arena.boxes[slot, POINT], query, gauge)
+            hits = int(workspace.group[0] <= reach)
         else:
-            hits, nearest = score_group(arena, slot, base, query, gauge, pool, reach)
+            hits, nearest = score_group(arena, slot, base, query, gauge, workspace, reach)
             if size == 0 and len(query) <= 3:
                 look_ahead(arena, slot)
             if plain and hits and k and trace is None:
                 place = first_place(arena, slot) + base
-                size, limit = keep_group(pool, arena.ids, k, size, limit, hits, nearest, place)
+                size, limit = keep_group(workspace, arena.ids, k, size, limit, hits, nearest, place)
                 continue
         if plain and k == 0:
             size += count_bits(hits)
@@ -129,32 +137,34 @@ def score(
         while hits:
             lane = base + lowest_bit(hits)
             hits &= hits - 1
-            place, total = first_place(arena, slot) + lane, pool.group[lane - base]
+            place, rdist = first_place(arena, slot) + lane, workspace.group[lane - base]
             if not plain:
-                if total > reach_of(limit, gauge) or not takes_part(arena, place, goal.need):
+                if rdist > rdist_limit(limit, gauge) or not is_eligible(arena, place, goal.need):
                     continue
-                total = minkowski(arena, slot, lane, query, total, gauge)
-            if total <= limit:
-                nearer = total < limit
-                size, limit = keep(pool, arena.ids, k, size, limit, total, place)
+                rdist = minkowski(arena, slot, lane, query, rdist, gauge)
+            if rdist <= limit:
+                nearer = rdist < limit
+                size, limit = keep(workspace, arena.ids, k, size, limit, rdist, place)
                 if trace is not None:  # noqa: SIM102  (Numba prunes only a bare test for None)
-                    if nearer or pool.places[k - 1] == place:
-                        note(trace, IMPROVE, slot, lane, total)
+                    if nearer or workspace.places[k - 1] == place:
+                        log_step(trace, IMPROVE, slot, lane, rdist)
     return size, limit
 
 
 @helper
-def loses_ties(arena: Arena, slot: int, pool: Pool, k: int, size: int, bound: float) -> bool:
+def loses_ties(
+    arena: Arena, slot: int, workspace: SearchWorkspace, k: int, size: int, bound: float
+) -> bool:
     """Whether a subtree that at best ties with the k-th point has only larger ids."""
-    if k == 0 or size < k or pool.sums[k - 1] != bound:
+    if k == 0 or size < k or workspace.rdists[k - 1] != bound:
         return False
-    return arena.ledger[slot].min_id > arena.ids[pool.places[k - 1]]
+    return arena.node_meta[slot].min_id > arena.ids[workspace.places[k - 1]]
 
 
 @helper
-def far_side(arena: Arena, pool: Pool, top: int) -> tuple[int, int]:
+def far_side(arena: Arena, workspace: SearchWorkspace, top: int) -> tuple[int, int]:
     """A node on the stack, and the child that was not taken."""
-    entry = pool.slots[top]
+    entry = workspace.slots[top]
     assume(entry >= 0)
     return entry >> 1, arena.nodes[entry >> 1].child + (entry & 1)
 
@@ -166,19 +176,19 @@ def walk(
     query: Array,
     gauge: Gauge | None,
     goal: Goal,
-    pool: Pool,
+    workspace: SearchWorkspace,
     limit: float,
     trace: Trace | None,
 ) -> tuple[int, int]:
-    """Search one subtree. Returns the pool's size, or -1 after a stub, and the points scored."""
+    """Search one subtree. Returns the points kept, or -1 after a stub, and the points scored."""
     size = top = scored = 0
     complete = True
-    start(pool)
+    clear_best(workspace)
     while True:
         assume(slot >= 0)
         node = arena.nodes[slot]
         while node.axis >= 0:
-            note(trace, DESCEND, slot, 0, 0.0)
+            log_step(trace, DESCEND, slot, 0, 0.0)
             assume(top >= 0)
             axis, child, x = node.axis, node.child, query[node.axis]
             bound = accumulate(0.0, x - node.split, axis, gauge)
@@ -186,10 +196,10 @@ def walk(
             # wait. The prefetch keeps the compiler from making it a select.
             if x > node.pivot:
                 prefetch(arena.nodes, child)
-                pool.slots[top], slot = 2 * slot, child + 1
+                workspace.slots[top], slot = 2 * slot, child + 1
             else:
-                pool.slots[top], slot = 2 * slot + 1, child
-            pool.bounds[top] = bound
+                workspace.slots[top], slot = 2 * slot + 1, child
+            workspace.bounds[top] = bound
             top += 1
             node = arena.nodes[slot]
         if node.axis == STUB:
@@ -202,28 +212,28 @@ def walk(
         while True:  # score the leaf, then inner nodes on the way back, until a far side is near
             if slot >= 0:
                 if far < 0:
-                    note(trace, VISIT, slot, 0, 0.0)
+                    log_step(trace, VISIT, slot, 0, 0.0)
                 scored += arena.nodes[slot].count
-                size, limit = score(arena, slot, query, gauge, goal, pool, size, limit, trace)
-            reach = reach_of(limit, gauge)
+                size, limit = score(arena, slot, query, gauge, goal, workspace, size, limit, trace)
+            reach = rdist_limit(limit, gauge)
             if far >= 0:
-                bound, beaten = pool.bounds[top], False
+                bound, beaten = workspace.bounds[top], False
                 if arena.nodes[far].axis != STUB:
-                    bound = box_sum(arena.boxes[far], query, gauge)
-                    if bound == reach and not sifts(gauge):
-                        beaten = loses_ties(arena, far, pool, goal.k, size, bound)
+                    bound = box_rdist(arena.boxes[far], query, gauge)
+                    if bound == reach and not is_prefilter(gauge):
+                        beaten = loses_ties(arena, far, workspace, goal.k, size, bound)
                 if bound <= reach and not beaten:
                     slot = far
                     break
-                note(trace, PRUNE, far, 0, bound)
+                log_step(trace, PRUNE, far, 0, bound)
             top -= 1
-            while top >= 0 and pool.bounds[top] > reach:
-                note(trace, PRUNE, far_side(arena, pool, top)[1], 0, pool.bounds[top])
+            while top >= 0 and workspace.bounds[top] > reach:
+                log_step(trace, PRUNE, far_side(arena, workspace, top)[1], 0, workspace.bounds[top])
                 top -= 1
             if top < 0:
                 return (size if complete else -1), scored
-            slot, far = far_side(arena, pool, top)
-            note(trace, BACKTRACK, slot, 0, pool.bounds[top])
+            slot, far = far_side(arena, workspace, top)
+            log_step(trace, BACKTRACK, slot, 0, workspace.bounds[top])
 
 
 @kernel
@@ -235,14 +245,14 @@ def search(
     limits: Array,
     gauge: Gauge | None,
     goal: Goal,
-    pool: Pool,
+    workspace: SearchWorkspace,
     out: Answers,
     trace: Trace | None,
     axes: tuple[int, ...] | None,
 ) -> int:
     """Answer `queries[rows]` from one subtree. Returns the points scored, or -1 after a stub.
 
-    `limits` holds the largest sum wanted: one for all queries, or one for each. `axes` tells the
+    `limits` holds the largest rdist wanted: one for all queries, or one for each. `axes` tells the
     compiler, by its length, how many there are.
     """
     if axes is not None:
@@ -264,17 +274,17 @@ def search(
         row = rows[i]
         assume(row >= 0)
         limit = limits[row if len(limits) > 1 else 0]
-        size, work = walk(arena, root, queries[row], gauge, goal, pool, limit, trace)
+        size, work = walk(arena, root, queries[row], gauge, goal, workspace, limit, trace)
         scored += work
         if size < 0:
             out.counts[row], complete = -1, False
         else:
-            finish(pool, arena, goal, size, row, out)
+            finish(workspace, arena, goal, size, row, out)
     return scored if complete else -1
 
 
 @kernel
-def find_homes(
+def route_queries(
     arena: Arena, root: int, queries: Array, rows: Array, levels: int, states: Array, paths: Array
 ) -> None:
     """The first `levels` turns that each query takes, as the bits of a number.

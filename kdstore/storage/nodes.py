@@ -1,10 +1,8 @@
 """The `nodes` table: rows with checksums, and which of them a commit has rewritten."""
 
-import itertools
 import json
 import struct
 import zlib
-from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,26 +17,23 @@ from kdstore.storage.schema import constant, given, listed, nodes, statement
 LOG_ENTRIES = 128  # these fit in the page of `state`, which every commit writes anyway
 # The head of a row, and the number that stands for NULL in each column that can be NULL.
 HEAD = {"id": None, "axis": -1, "left_id": 0, "right_id": 0, "weight": None, "min_id": None}
-HEADS = np.dtype([(name, "<i8") for name in HEAD])
+HEADS = np.dtype([(name, "<i8") for name in HEAD], align=True)
 LOG_ENTRY = struct.Struct("<qq")
 
 
 class Rows(NamedTuple):
+    """Some rows, column by column. tree/codec.py turns them into nodes and back."""
+
     heads: np.ndarray[Any, Any]  # laid out as HEADS
     points: Any  # one blob a node, as are boxes and bodies
     boxes: Any
     bodies: Any
 
 
-def cut(data: memoryview, ends: Iterable[int]) -> list[bytearray]:
-    """The pieces of a buffer between offsets. The driver binds a bytearray fastest."""
-    return [bytearray(data[start:end]) for start, end in itertools.pairwise(ends)]
-
-
 def _checksums(rows: Rows) -> list[int]:
     heads, size = rows.heads.tobytes(), HEADS.itemsize
     sums: Any = [zlib.crc32(heads[at : at + size]) for at in range(0, len(heads), size)]
-    for blobs in rows[1:]:
+    for blobs in (rows.points, rows.boxes, rows.bodies):
         sums = map(zlib.crc32, blobs, sums)
     return list(sums)
 
@@ -114,7 +109,8 @@ class NodeTable:
             raise self.damaged(f"node {min(lost)} is missing" if lost else "a node has two parents")
         *head, checksums, points, boxes, bodies = zip(*found, strict=True)
         try:
-            rows = Rows(np.array(head, np.int64).T.copy().view(HEADS)[:, 0], points, boxes, bodies)
+            heads = np.array(head, np.int64).T.copy().view(HEADS)[:, 0]
+            rows = Rows(heads=heads, points=points, boxes=boxes, bodies=bodies)
             wrong = [i for i, a, b in zip(ids, _checksums(rows), checksums, strict=True) if a != b]
         except (TypeError, ValueError, OverflowError):
             raise self.damaged("a node has a column of the wrong type") from None
@@ -130,7 +126,7 @@ class NodeTable:
         """Write rows as part of the next generation."""
         state, heads = self.state, rows.heads.tolist()
         generation = state.generation + 1
-        rest = zip(heads, _checksums(rows), *rows[1:], strict=True)
+        rest = zip(heads, _checksums(rows), rows.points, rows.boxes, rows.bodies, strict=True)
         self.db.run_many(_write(), [(*head, generation, *others) for head, *others in rest])
         self.written += len(heads)
         entries = [LOG_ENTRY.pack(generation, head[0]) for head in heads[: LOG_ENTRIES + 1]]

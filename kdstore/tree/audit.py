@@ -18,7 +18,7 @@ MOST = 20  # problems reported from one piece
 
 def problems(cache: Cache, see: Callable[[Batch], None]) -> list[str]:
     """Audit a tree, showing `see` every point. This corrects the cache, so use a fresh one."""
-    pieces, above = cache.cut_up()
+    pieces, above = cache.partition()
     found, rows = [], 0
     for slot in pieces + above[::-1]:
         whole = slot not in above
@@ -28,7 +28,7 @@ def problems(cache: Cache, see: Callable[[Batch], None]) -> list[str]:
         faults = np.zeros(len(cache.arena.nodes), np.uint8)
         rows += audit.audit(8 * cache.work(cache.weight(slot)), cache.arena, slot, whole, faults)
         for bad in cache.marked(faults)[:MOST]:
-            row = cache.arena.ledger[bad].row
+            row = cache.arena.node_meta[bad].row
             found += [f"node {row} {what}" for bit, what in FAULTS.items() if faults[bad] & bit]
     if (stored := cache.table.count()[0]) != rows:
         found.append(f"the nodes table has {stored:,} rows, but the tree reaches {rows:,}")

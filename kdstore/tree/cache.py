@@ -5,16 +5,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kdstore.kernels import build, codec, layout
-from kdstore.kernels.collect import aligned
+from kdstore.kernels import build, layout
 from kdstore.kernels.engine import Array
-from kdstore.kernels.lanes import LANES
-from kdstore.kernels.layout import LEAF, LEDGER, NODE, POINT, STUB, Arena
-from kdstore.storage.nodes import NodeTable, Rows, cut
+from kdstore.kernels.jit.lanes import LANES
+from kdstore.kernels.layout import LEAF, NODE, NODE_META, POINT, STUB, Arena
+from kdstore.storage.nodes import NodeTable
+from kdstore.tree import codec
+from kdstore.tree.arena import grown, new_arena
 
 ROOT = 0
 PLACE_BYTES = 20  # an id, a label code and a value
 CHUNK_BYTES = 4 << 20  # how much is read or written in one statement
+FIRST_BYTES = 1 << 20  # the most spare blocks that a tree starts with
+FIRST_WIDTH = 64  # blocks widen on demand, so that a large leaf_size costs a small tree nothing
 
 
 class Shape(NamedTuple):
@@ -43,7 +46,9 @@ class Cache:
         self.version = 0  # changes whenever the tree does
         self.width = -(-shape.leaf_size // LANES) * LANES
         self.block_bytes = self.width * shape.point_bytes
-        slot_bytes = NODE.itemsize + LEDGER.itemsize + 3 * shape.point_bytes - 2 * PLACE_BYTES + 16
+        slot_bytes = (
+            NODE.itemsize + NODE_META.itemsize + 3 * shape.point_bytes - 2 * PLACE_BYTES + 16
+        )
         self.pair_bytes = 2 * slot_bytes
         self.capacity = budget // (self.block_bytes + self.pair_bytes)  # in leaves
         self.piece = max(self.capacity // 2, 8)  # the most leaves that one step works on
@@ -59,84 +64,63 @@ class Cache:
         """Forget everything, unwritten changes too."""
         self.version += 1
         self._dropped.clear()
-        self._adopt(self._allocate(1, 1))
-        self._tally.end = ROOT + 2
-        kind = self.shape.dtype
-        tally = self.arena.tally
-        tally["lowest"], tally["highest"] = (0, 255) if kind == np.uint8 else (-np.inf, np.inf)
-        self.arena.ledger["parent"][ROOT] = -1
-        layout.point_at(self.arena, ROOT, self._table.state.root_id if self._table else 0)
-
-    def _allocate(self, pairs: int, blocks: int, coords: Array | None = None) -> Arena:
-        slots, dims, dtype = 2 * pairs, self.shape.dims, self.shape.dtype
-        places = slots + blocks * self.width
-        return Arena(
-            nodes=aligned(slots, NODE),
-            ledger=np.zeros(slots, LEDGER),
-            boxes=np.zeros((slots, 3, dims), dtype),
-            coords=aligned(blocks * dims * self.width, dtype) if coords is None else coords,
-            ids=np.zeros(places, np.int64),
-            labels=np.zeros(places, np.int32),
-            values=np.zeros(places),
-            wanted=np.zeros(slots, bool),
-            dirty=np.zeros(slots, bool),
-            crooked=np.zeros(slots, bool),
-            free_pairs=np.zeros(pairs, np.int64),
-            free_blocks=np.zeros(blocks, np.int64),
-            dropped=np.zeros(slots, np.int64),
-            tally=np.zeros(1, layout.TALLY),
-            width=self.width,
-            leaf_size=self.shape.leaf_size,
+        shape = self.shape
+        self._adopt(
+            new_arena(shape.dims, shape.dtype, shape.leaf_size, min(self.width, FIRST_WIDTH))
         )
+        layout.reset_slot(self.arena, ROOT, self._table.state.root_id if self._table else 0)
 
     def reserve(self, leaves: int) -> None:
         """Make sure that this many more pairs and blocks can be handed out."""
-        old, tally = self.arena, self._tally
-        if min(tally.pairs, tally.blocks) >= leaves:
+        arena, allocator = self.arena, self._allocator
+        if min(allocator.pairs, allocator.blocks) >= leaves:
             return
 
-        def enough(stack: Array, free: int) -> int:
+        def enough(size: int, free: int) -> int:
+            if free >= leaves:
+                return size
             # Pages that are never touched cost nothing, so grow in few, large steps.
-            roomy = min(8 * len(stack) + 32, self.capacity * 2)
-            return (
-                len(stack) if free >= leaves else max((len(stack) - free + leaves) * 5 // 4, roomy)
-            )
+            roomy = 8 * (size - free - 1) + min(40, FIRST_BYTES // self.block_bytes)
+            return max((size - free + leaves) * 5 // 4, min(roomy, self.capacity * 2))
 
-        pairs, blocks = enough(old.free_pairs, tally.pairs), enough(old.free_blocks, tally.blocks)
-        new = self._allocate(pairs, blocks, old.coords if tally.blocks >= leaves else None)
-        slots = len(old.nodes)
-        top = (int(old.nodes["block"].max()) + 1) * self.width  # the places past it are unused
-        for name in ("nodes", "ledger", "boxes", "wanted", "dirty", "crooked", "dropped", "tally"):
-            getattr(new, name)[: len(getattr(old, name))] = getattr(old, name)
-        for name in ("ids", "labels", "values"):
-            getattr(new, name)[:slots] = getattr(old, name)[:slots]
-            getattr(new, name)[2 * pairs :][:top] = getattr(old, name)[slots:][:top]
-        if new.coords is not old.coords:
-            new.coords[: top * self.shape.dims] = old.coords[: top * self.shape.dims]
-        # What was free stays on top of the stacks, so that memory in use is used again first.
-        free = np.append(np.arange(2 * pairs - 2, slots - 2, -2), old.free_pairs[: tally.pairs])
-        new.free_pairs[: len(free)], new.tally["pairs"] = free, len(free)
-        unused = np.arange(blocks - 1, len(old.free_blocks) - 1, -1)
-        free = np.append(unused, old.free_blocks[: tally.blocks])
-        new.free_blocks[: len(free)], new.tally["blocks"] = free, len(free)
-        self._adopt(new)
+        pairs = enough(len(arena.free_pairs), allocator.pairs)
+        blocks = enough(len(arena.free_blocks), allocator.blocks)
+        self._adopt(grown(arena, pairs, blocks, arena.width))
+
+    def reserve_in_leaves(self, slots: Array) -> None:
+        """Make sure that a point can be added for each of `slots`, until its leaf is full."""
+        counts = self._counts[slots]
+        if empty := len(slots) - np.count_nonzero(counts):  # only these lack a block
+            self.reserve(min(int(empty), self.weight()))
+        if self.arena.width < self.width:
+            self.widen(int(counts.max()) + len(slots))
+
+    def widen(self, points: int) -> None:
+        """Make sure that a leaf has room for this many points, or is as wide as leaves get."""
+        arena = self.arena
+        if arena.width < min(points, self.width):
+            width = min(1 << (points - 1).bit_length(), self.width)
+            self._adopt(grown(arena, len(arena.free_pairs), len(arena.free_blocks), width))
 
     def _adopt(self, arena: Arena) -> None:
         self.arena = arena
         # Views that every call needs, made once.
-        self._tally, self._rows = arena.tally[0], arena.ledger["row"]
-        self._axes, self._weights = arena.nodes["axis"], arena.ledger["weight"]
-        self._value_words = arena.values.view(np.uint32)
+        self._allocator, self._rows = arena.allocator[0], arena.node_meta["row"]
+        self._axes, self._weights = arena.nodes["axis"], arena.node_meta["weight"]
+        self._counts = arena.nodes["count"]
 
     def marked(self, flags: Array) -> Array:
         """The slots at which one of the arena's arrays of flags is set."""
-        return flags[: self._tally.end].nonzero()[0]
+        return flags[: self._allocator.end].nonzero()[0]
 
     @property
     def used(self) -> int:
         """The bytes that loaded nodes take."""
-        arena, tally = self.arena, self._tally
-        pairs, blocks = len(arena.free_pairs) - tally.pairs, len(arena.free_blocks) - tally.blocks
+        arena, allocator = self.arena, self._allocator
+        pairs, blocks = (
+            len(arena.free_pairs) - allocator.pairs,
+            len(arena.free_blocks) - allocator.blocks,
+        )
         return (pairs - 1) * self.pair_bytes + (blocks - 1) * self.block_bytes
 
     def weight(self, slot: int = ROOT) -> int:
@@ -159,22 +143,16 @@ class Cache:
     def load(self, slots: Array) -> None:
         self.arena.wanted[slots] = False
         self.reserve(len(slots))
-        arena, dims, dtype = self.arena, self.shape.dims, self.shape.dtype
+        coords_bytes = self.shape.dims * self.shape.dtype.itemsize
         for chunk in self._chunks(slots):
             rows = self.table.read(self._rows[chunk].tolist())
-            ends = np.zeros((3, len(chunk) + 1), np.int64)
-            ends[:, 1:] = [list(map(len, blobs)) for blobs in rows[1:]]
-            ends, rest = np.divmod(ends.cumsum(1), [[dtype.itemsize], [dtype.itemsize], [4]])
-            if rest.any() or (np.diff(ends[1]) != 2 * dims).any():
-                raise self.table.damaged("a node has a blob of the wrong length")
-            points, boxes, bodies = (bytearray().join(blobs) for blobs in rows[1:])
-            arena.boxes[chunk, :POINT] = np.frombuffer(boxes, dtype).reshape(-1, 2, dims)
-            heads, words = rows.heads.view(codec.HEAD), np.frombuffer(bodies, np.uint32)
-            packed = codec.Packed(heads, np.frombuffer(points, dtype), ends[0], words, ends[2])
-            work = 4 * (len(packed.points) + 3 * len(words)) * len(slots) / len(chunk)
-            bad = codec.unpack(work, arena, chunk, self._value_words, packed)
-            if bad >= 0:
-                raise self.table.damaged(f"node {heads['id'][bad]} does not fit this tree")
+            sizes = list(map(len, rows.points))
+            self.widen(max(sizes) // coords_bytes)
+            points = sum(sizes) / coords_bytes * len(slots) / len(chunk)  # in all the chunks
+            try:
+                codec.decode(4 * points * (self.shape.dims + 6), self.arena, chunk, rows)
+            except codec.BadRow as error:
+                raise self.table.damaged(str(error)) from None
             self.loaded += len(chunk)
 
     def load_wanted(self) -> bool:
@@ -188,8 +166,8 @@ class Cache:
         """Load all that is under `roots`, and count the points under each."""
         sizes = np.zeros(len(roots), np.int64)
         while True:
-            work = 40 * self.arena.ledger["weight"][roots].sum()
-            build.survey(work, self.arena, roots, sizes)
+            work = 40 * self.arena.node_meta["weight"][roots].sum()
+            build.count_points(work, self.arena, roots, sizes)
             if not self.load_wanted():
                 return sizes
 
@@ -204,10 +182,14 @@ class Cache:
         """The points that some inner nodes hold themselves."""
         arena = self.arena
         alive = [slot for slot in slots if arena.nodes[slot].count]
-        coords = np.ascontiguousarray(arena.boxes[alive, POINT])
-        return layout.Batch(coords, arena.ids[alive], arena.labels[alive], arena.values[alive])
+        return layout.Batch(
+            coords=np.ascontiguousarray(arena.boxes[alive, POINT]),
+            ids=arena.ids[alive],
+            labels=arena.labels[alive],
+            values=arena.values[alive],
+        )
 
-    def cut_up(self, root: int = ROOT) -> tuple[list[int], list[int]]:
+    def partition(self, root: int = ROOT) -> tuple[list[int], list[int]]:
         """Cut a subtree into pieces that fit. Returns their roots, and the nodes above them."""
         pieces, above, waiting = [], [], [root]
         while waiting:
@@ -222,10 +204,10 @@ class Cache:
     def changed(self) -> None:
         """Take note of what an editing kernel has done."""
         self.version += 1
-        tally = self._tally
-        if tally.dropped:
-            self._dropped += self.arena.dropped[: tally.dropped].tolist()
-            tally.dropped = 0
+        allocator = self._allocator
+        if allocator.dropped:
+            self._dropped += self.arena.dropped[: allocator.dropped].tolist()
+            allocator.dropped = 0
 
     def flush(self) -> None:
         """Write each changed node, once."""
@@ -238,37 +220,26 @@ class Cache:
             new = slots[rows[slots] == 0]
             rows[new] = self.table.new_ids(len(new))
         for chunk in self._chunks(slots):
-            self.table.write(self._pack(chunk, self.work(len(slots))))
+            self.table.write(codec.encode(self.work(len(slots)), self.arena, chunk))
         self.table.state.root_id = int(rows[ROOT])
         self._dropped.clear()
         self.arena.dirty[slots] = False
-
-    def _pack(self, slots: Array, work: int) -> Rows:
-        count, dims, dtype = len(slots), self.shape.dims, self.shape.dtype
-        most = count * self.shape.leaf_size
-        ends = np.empty((2, count + 1), np.int64)
-        points, words = np.empty(most * dims, dtype), np.empty(5 * most + 2 * count, np.uint32)
-        packed = codec.Packed(np.empty(count, codec.HEAD), points, ends[0], words, ends[1])
-        codec.pack(work, self.arena, slots, self._value_words, packed)
-        point_ends, word_ends = ends.tolist()
-        boxes = self.arena.boxes.take(slots, axis=0).ravel().data
-        return Rows(
-            packed.heads,
-            cut(points.data, point_ends),
-            [bytearray(boxes[at : at + POINT * dims]) for at in range(0, len(boxes), 3 * dims)],
-            cut(words.data, word_ends),
-        )
 
     def trim(self, room: int = 0, keep: Sequence[int] = ()) -> None:
         """Evict until `room` bytes of the budget are free. The slots in `keep` stay loaded."""
         excess = self.used + room - self.budget
         if excess > 0:
             self.flush()
-            pinned = self.arena.crooked.copy()
+            pinned = self.arena.unbalanced.copy()
             pinned[list(keep)] = True
             excess += self.budget // 16  # so that the next few loads need no eviction
             layout.evict(
-                10 * self._tally.end, self.arena, pinned, excess, self.pair_bytes, self.block_bytes
+                10 * self._allocator.end,
+                self.arena,
+                pinned,
+                excess,
+                self.pair_bytes,
+                self.block_bytes,
             )
 
     def make_room(self, leaves: int, keep: Sequence[int] = ()) -> None:
@@ -276,7 +247,7 @@ class Cache:
 
     def invalidate(self, since: int) -> None:
         """Turn the nodes that others have rewritten back into stubs. Their children stay."""
-        rows = self._rows[: self._tally.end]
+        rows = self._rows[: self._allocator.end]
         if rows[ROOT] != self.table.state.root_id:
             self.clear()
             return

@@ -68,23 +68,32 @@ def _point(cache: Cache, slot: int, lane: int | None = None) -> Array | None:
 
 def outline(cache: Cache, depth: int, slot: int = ROOT) -> Outline | None:
     """`depth` levels of the tree."""
-    if depth < 1 or not cache.arena.ledger[slot].row:
+    if depth < 1 or not cache.arena.node_meta[slot].row:
         return None
     leaves = cache.weight(slot)
     node, box = cache.arena.nodes[slot], cache.arena.boxes[slot].astype(float)
     axis = node.axis if node.axis >= 0 else None
-    own = cache.arena.ledger[slot].row, axis, _point(cache, slot), node.count, leaves
-    sides = [None if axis is None else outline(cache, depth - 1, node.child + i) for i in (0, 1)]
-    return Outline(*own, box[LOW], box[HIGH], sides[0], sides[1])
+    return Outline(
+        id=cache.arena.node_meta[slot].row,
+        axis=axis,
+        point=_point(cache, slot),
+        count=node.count,
+        leaves=leaves,
+        low=box[LOW],
+        high=box[HIGH],
+        left=None if axis is None else outline(cache, depth - 1, node.child),
+        right=None if axis is None else outline(cache, depth - 1, node.child + 1),
+    )
 
 
 def trace(tree: Tree, job: Job) -> tuple[str, Found, int, list[Step]]:
     """Run one query. Returns the method, the answer, the points scored, and the steps."""
     cache, scored = tree.cache, [0]
-    before = set(cache.arena.ledger["row"][cache.arena.nodes["axis"] > STUB].tolist())
+    before = set(cache.arena.node_meta["row"][cache.arena.nodes["axis"] > STUB].tolist())
+    size = tree.planner.size
     sketch = tree.planner.choose(job, not tree.fits, eager=True)
     if sketch:
-        found = search.solve(job, lambda *args: scored.append(sketch.search(*args)))
+        found = search.solve(job, lambda *args: scored.append(sketch.search(*args)), size)
         return "scan", found, scored[-1], []
     record = kernels.Trace(np.empty(0, kernels.EVENT), np.ones(1, np.int64))
 
@@ -93,25 +102,29 @@ def trace(tree: Tree, job: Job) -> tuple[str, Found, int, list[Step]]:
 
     while record.length[0] > len(record.events):
         record = record._replace(events=np.empty(record.length[0] + 4096, kernels.EVENT))
-        found = search.solve(job, walk)
+        found = search.solve(job, walk, size)
     arena, steps = cache.arena, []
-    for code, slot, lane, total in record.events[: record.length[0]].tolist():
-        kind, row, axis = KINDS[code], arena.ledger[slot].row, arena.nodes[slot].axis
+    for event in record.events[: record.length[0]]:
+        slot, rdist = event.slot, event.rdist
+        kind, row, axis = KINDS[event.kind], arena.node_meta[slot].row, arena.nodes[slot].axis
         point, key = _point(cache, slot), None
         if kind == "improve":
-            point, key = (
-                _point(cache, slot, lane),
-                int(arena.ids[layout.first_place(arena, slot) + lane]),
-            )
+            point = _point(cache, slot, event.lane)
+            key = int(arena.ids[layout.first_place(arena, slot) + event.lane])
         else:
-            total = distance.rank_bound(total, job.gauge)
+            rdist = distance.rank_bound(rdist, job.gauge)
         loaded = kind != "improve" and axis != STUB and row != 0 and row not in before
         if loaded:
             before.add(row)
-        away = None if kind in ("descend", "leaf") else distance.report(total, job.form)
-        at = None if point is None else tuple(point.tolist())
-        depth = arena.ledger[slot].depth
-        steps.append(
-            Step(kind, row or None, depth, axis if axis >= 0 else None, at, away, key, loaded)
+        step = Step(
+            kind=kind,
+            node=row or None,
+            depth=arena.node_meta[slot].depth,
+            axis=axis if axis >= 0 else None,
+            point=None if point is None else tuple(point.tolist()),
+            distance=None if kind in ("descend", "leaf") else distance.report(rdist, job.form),
+            id=key,
+            loaded=loaded,
         )
+        steps.append(step)
     return "tree", found, scored[-1], steps

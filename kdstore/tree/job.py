@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kdstore.kernels import engine
-from kdstore.kernels.collect import ANY, Answers
+from kdstore.kernels.collect import ANY, Answers, Goal
 from kdstore.kernels.distance import AS_IS, FARTHEST, Gauge
 from kdstore.kernels.engine import Array
 from kdstore.kernels.ragged import offsets_of
@@ -18,7 +18,7 @@ NO_OFFSETS = np.empty(0, np.int64)
 class Job(NamedTuple):
     queries: Array
     k: int  # the most points wanted for each query; 0 only counts
-    limits: Array = NO_LIMIT  # the largest sum wanted: one for all, or one for each
+    limits: Array = NO_LIMIT  # the largest rdist wanted: one for all, or one for each
     gauge: Gauge | None = None
     form: int = AS_IS
     need: int = ANY
@@ -30,9 +30,18 @@ class Job(NamedTuple):
         return self._replace(queries=self.queries[rows], limits=limits)
 
     def answers(self, size: int, offsets: Array = NO_OFFSETS) -> Answers:
-        labels, values = np.empty(size * self.labels, np.int32), np.empty(size * self.values)
-        counts = np.empty(len(self.queries), np.int64)
-        return Answers(offsets, counts, np.empty(size), np.empty(size, np.int64), labels, values)
+        """Room for a kernel to write `size` points."""
+        return Answers(
+            offsets=offsets,
+            counts=np.empty(len(self.queries), np.int64),
+            distances=np.empty(size),
+            ids=np.empty(size, np.int64),
+            labels=np.empty(size * self.labels, np.int32),
+            values=np.empty(size * self.values),
+        )
+
+    def goal(self, k: int) -> Goal:
+        return Goal(k=k, need=self.need, form=self.form)
 
     def threads(self, work: float) -> int:
         """How many threads are worth waking for about `work` uncompiled steps."""
@@ -53,5 +62,23 @@ class Found(NamedTuple):
     labels: Array
     values: Array
 
+    @classmethod
+    def of(cls, offsets: Array, out: Answers) -> "Found":
+        """The arrays that a kernel wrote, cut at `offsets`."""
+        return cls(
+            offsets=offsets,
+            distances=out.distances,
+            keys=out.ids,
+            labels=out.labels,
+            values=out.values,
+        )
+
+    def columns(self) -> dict[str, Array]:
+        """The arrays that have an entry for each point."""
+        names = "distances", "keys", "labels", "values"
+        return {name: getattr(self, name) for name in names if len(getattr(self, name))}
+
     def take(self, picks: Array, counts: Array) -> "Found":
-        return Found(offsets_of(counts), *(a[picks] if len(a) else a for a in self[1:]))
+        """The points that `picks` indexes, as lists of these lengths."""
+        picked = {name: column[picks] for name, column in self.columns().items()}
+        return self._replace(offsets=offsets_of(counts), **picked)

@@ -29,86 +29,107 @@ def _homes(cache: Cache, pieces: list[int], queries: Array) -> Array:
 def _tree_of(cache: Cache, slots: list[int]) -> Cache:
     """The own points of some inner nodes, as a tree by themselves."""
     tree = Cache(cache.shape, cache.budget + (64 << 20))
-    pile = edit.new_pile(tree, None)
-    pile.add(cache.own_points(slots))
-    edit.insert(tree, pile)
+    buffer = edit.new_pile(tree, None)
+    buffer.add(cache.own_points(slots))
+    edit.insert(tree, buffer)
     return tree
 
 
 def solve(cache: Cache, job: Job) -> Found:
     """Go through the pieces and back. A query starts in its home piece, whose answer tells which
     others it can skip, so the way back loads little more than the leaves along the borders."""
-    pieces, above = cache.cut_up()
+    pieces, above = cache.partition()
     homes, top = _homes(cache, pieces, job.queries), _tree_of(cache, above)
-    limits = np.broadcast_to(job.limits, len(homes)).copy()
-    raw, parts = job._replace(form=distance.AS_IS), []
+    unreported, best = job._replace(form=distance.AS_IS), _BestSoFar(job)
 
     def visit(tree: Cache, slot: int, rows: Array) -> None:
         bounds, work = np.empty(len(rows)), 20 * len(rows) * cache.shape.dims
         distance.box_bounds(work, tree.arena.boxes[slot], job.queries, rows, job.gauge, bounds)
-        rows = rows[bounds <= limits[rows]]
+        rows = rows[bounds <= best.limits[rows]]
         if len(rows):
             cache.make_room(min(tree.weight(slot), 16 * len(rows)), pieces)
-            unlimited = job.limits is NO_LIMIT and job.k > FEW  # a limit would cost a count first
-            found = Planner(tree, slot).solve(
-                raw.part(rows, NO_LIMIT if unlimited else limits[rows])
-            )
-            counts = np.diff(found.offsets)
-            if job.k:
-                full = counts == job.k
-                worst = found.distances[found.offsets[1:][full] - 1]
-                limits[rows[full]] = np.minimum(limits[rows[full]], worst)
-                parts.append(_within(found, rows, limits))
-            else:
-                parts.append((rows, found))
+            unlimited = job.limits is NO_LIMIT and job.k > FEW  # a limit would cost a second pass
+            part = unreported.part(rows, NO_LIMIT if unlimited else best.limits[rows])
+            best.add(rows, Planner(tree, slot).solve(part))
 
     for number, slot in enumerate(pieces):
         visit(cache, slot, (homes <= number).nonzero()[0])
     for number, slot in reversed(list(enumerate(pieces))):
         visit(cache, slot, (homes > number).nonzero()[0])
     visit(top, ROOT, np.arange(len(homes)))
-    found = _merge(job, parts)
+    found = best.merge()
     distance.report_all(5 * len(found.distances), found.distances, job.form)
     return found
 
 
-def _within(found: Found, rows: Array, limits: Array) -> tuple[Array, Found]:
-    """Drop the points that are beyond their query's limit, and the queries left with none."""
-    owners = np.repeat(np.arange(len(rows)), np.diff(found.offsets))
-    kept = found.distances <= limits[rows][owners]
-    counts = np.bincount(owners[kept], minlength=len(rows))
-    return rows[counts > 0], found.take(kept, counts[counts > 0])
+class _BestSoFar:
+    """The lists that pieces have given, merged whenever they hold twice what the answer can."""
+
+    def __init__(self, job: Job) -> None:
+        self.job = job
+        self.limits = np.broadcast_to(job.limits, len(job.queries)).copy()
+        self._counts = np.zeros(len(job.queries), np.int64)  # the points held for each query
+        self._parts: list[tuple[Array, Found]] = []
+
+    def add(self, rows: Array, found: Found) -> None:
+        """Take in the answers of one piece to the queries in `rows`."""
+        if not self.job.k:
+            self._counts[rows] += np.diff(found.offsets)
+            return
+        self._keep(rows, found)
+        if self._counts.sum() > 2 * np.minimum(self._counts, self.job.k).sum():
+            self._keep(np.arange(len(self._counts)), self.merge())
+
+    def _keep(self, rows: Array, found: Found) -> None:
+        """Tighten the limits by the lists that are full, and keep the points within them."""
+        sizes = np.diff(found.offsets)
+        full = sizes == self.job.k
+        worst = found.distances[found.offsets[1:][full] - 1]
+        self.limits[rows[full]] = np.minimum(self.limits[rows[full]], worst)
+        owners = np.repeat(np.arange(len(rows)), sizes)
+        kept = found.distances <= self.limits[rows][owners]
+        counts = np.bincount(owners[kept], minlength=len(rows))
+        self._counts[rows] += counts
+        self._parts.append((rows[counts > 0], found.take(kept, counts[counts > 0])))
+
+    def merge(self) -> Found:
+        """Give up the best k for each query. Only lists from several pieces need a sort."""
+        job, counts = self.job, self._counts
+        if not job.k:
+            return Found.of(offsets_of(counts), job.answers(0))
+        sources = np.zeros_like(counts)
+        for rows, _ in self._parts:
+            sources[rows] += 1
+        mixed, kept = sources > 1, np.minimum(counts, job.k)
+        merged, pooled = _Lists(job, kept), _Lists(job, counts * mixed)
+        while self._parts:
+            rows, found = self._parts.pop()
+            merged.extend(rows, found, ~mixed[rows])
+            pooled.extend(rows, found, mixed[rows])
+        merged.extend(np.arange(len(mixed)), _nearest(pooled.found, kept * mixed), mixed)
+        self._counts = np.zeros_like(counts)
+        return merged.found
 
 
-def _deal(target: Found, filled: Array, rows: Array, found: Found, chosen: Array) -> None:
-    """Add the `chosen` of the lists in `found`, which answer `rows`, to those in `target`."""
-    rows, sizes = rows[chosen], np.diff(found.offsets)[chosen]
-    sources, places = runs(found.offsets[:-1][chosen], sizes), runs(filled[rows], sizes)
-    filled[rows] += sizes
-    for column, source in zip(target[1:], found[1:], strict=True):
-        if len(source):
-            column[places] = source[sources]
+class _Lists:
+    """One list for each query, of a known length, filled a part at a time."""
+
+    def __init__(self, job: Job, sizes: Array) -> None:
+        self.found = Found.of(offsets_of(sizes), job.answers(sizes.sum()))
+        self._ends = self.found.offsets[:-1].copy()
+
+    def extend(self, rows: Array, part: Found, chosen: Array) -> None:
+        """Add the `chosen` of the lists in `part`, which answer the queries in `rows`."""
+        rows, sizes = rows[chosen], np.diff(part.offsets)[chosen]
+        sources, places = runs(part.offsets[:-1][chosen], sizes), runs(self._ends[rows], sizes)
+        self._ends[rows] += sizes
+        for name, column in part.columns().items():
+            getattr(self.found, name)[places] = column[sources]
 
 
-def _merge(job: Job, parts: list[tuple[Array, Found]]) -> Found:
-    """Most queries were answered by one piece. The lists of the rest are pooled and sorted."""
-    counts, sources = np.zeros((2, len(job.queries)), np.int64)
-    for rows, found in parts:
-        counts[rows] += np.diff(found.offsets)
-        sources[rows] += 1
-    if not job.k:
-        return Found(offsets_of(counts), *job.answers(0)[2:])
-    mixed, kept = sources > 1, np.minimum(counts, job.k)
-    merged, pooled = (
-        Found(offsets_of(c), *job.answers(c.sum())[2:]) for c in (kept, counts * mixed)
-    )
-    merged_ends, pooled_ends = merged.offsets[:-1].copy(), pooled.offsets[:-1].copy()
-    while parts:
-        rows, found = parts.pop()
-        _deal(merged, merged_ends, rows, found, ~mixed[rows])
-        _deal(pooled, pooled_ends, rows, found, mixed[rows])
-    sums, ranked = pooled.distances.copy(), np.arange(len(pooled.keys))
-    order.sort_runs(100 * len(sums), sums, ranked, pooled.keys, pooled.offsets, order.new_tray())
-    best = pooled.take(ranked[runs(pooled.offsets[:-1], kept * mixed)], kept * mixed)
-    _deal(merged, merged_ends, np.arange(len(mixed)), best, mixed)
-    return merged
+def _nearest(found: Found, counts: Array) -> Found:
+    """The nearest `counts[i]` of each unsorted list i, in order."""
+    rdists, ranked = found.distances.copy(), np.arange(len(found.keys))
+    sorting = order.sort_workspace()
+    order.sort_runs(100 * len(rdists), rdists, ranked, found.keys, found.offsets, sorting)
+    return found.take(ranked[runs(found.offsets[:-1], counts)], counts)

@@ -26,7 +26,7 @@ def join(batches: list[Batch]) -> Batch:
     return Batch(*map(np.concatenate, zip(*batches, strict=True)))
 
 
-class Pile:
+class SpillBuffer:
     """Holds up to `limit` points in memory. The file goes in `folder`, as /tmp may be memory."""
 
     def __init__(self, limit: int, folder: str | None) -> None:
@@ -71,7 +71,7 @@ class Pile:
         return Batch(*(records[name].copy() for name in Batch._fields))
 
     def sample(self, count: int) -> Batch:
-        """Points from all over a pile that is past its limit."""
+        """Points from all over a buffer that is past its limit."""
         self._spill()
         rows: Array = np.random.default_rng(0).choice(self.size, min(count, self.size), False)
         return self._batch(b"".join(self._read(row, 1) for row in sorted(rows.tolist())))

@@ -1,12 +1,14 @@
 """Choose between walking a subtree and scanning it, from what walking it has cost."""
 
+import functools
+
 import numpy as np
 
 from kdstore.kernels.collect import Answers, Goal
 from kdstore.kernels.distance import SQUARES
 from kdstore.tree import search
 from kdstore.tree.cache import Cache
-from kdstore.tree.job import Job
+from kdstore.tree.job import NO_LIMIT, Found, Job
 from kdstore.tree.sketch import Sketch
 
 SCAN_DIMS = 12  # with fewer axes than this, the tree wins on any data
@@ -30,6 +32,11 @@ class Planner:
         self._lost = 0.0
         self._scored: dict[int, float] = {}  # points that a walk scores, by the size of k
 
+    @property
+    def size(self) -> float:
+        """About how many points the subtree has."""
+        return self.cache.weight(self.root) * self.cache.shape.leaf_size * 0.75
+
     def forget(self) -> None:
         self.sketch, self._lost = None, 0.0
         self._scored.clear()
@@ -37,13 +44,13 @@ class Planner:
     def choose(self, job: Job, bounded: bool, eager: bool = False) -> Sketch | None:
         """The sketch to scan for this job, if that beats walking. `eager` ignores its price."""
         cache, count, dims = self.cache, len(job.queries), self.cache.shape.dims
-        euclidean = job.gauge is None or (job.gauge.fold == SQUARES and not job.gauge.p)
+        euclidean = job.gauge is None or (job.gauge.reduction == SQUARES and not job.gauge.p)
         if dims < SCAN_DIMS or not euclidean or bounded or not count:
             return None
         if self._version != cache.version:
             self._version = cache.version
             self.forget()
-        size = cache.weight(self.root) * cache.shape.leaf_size * 0.75
+        size = self.size
         scored = (
             self._probe(job) if count > 8 * PROBES or eager else self._scored.get(_kind(job), 0)
         )
@@ -65,7 +72,7 @@ class Planner:
             return self._scored[_kind(job)]
         rows = np.unique(np.linspace(0, len(job.queries) - 1, PROBES).astype(np.int64))
         probe = job.part(rows, job.limits[rows] if len(job.limits) > 1 else job.limits)
-        goal = Goal(0 if _kind(job) < 0 else job.k, job.need, job.form)
+        goal = job.goal(0 if search.counts_first(job, self.size) else job.k)
         out = probe.answers(len(rows) * goal.k)
         while not self._walk(probe._replace(workers=1), goal, out, False):
             pass
@@ -80,13 +87,12 @@ class Planner:
             self._scored[_kind(job)] = scored / len(job.queries)
         return whole
 
-    def solve(self, job: Job, bounded: bool = False) -> search.Found:
+    def solve(self, job: Job, bounded: bool = False) -> Found:
         sketch = self.choose(job, bounded)
-        if sketch:
-            return search.solve(job, sketch.search)
-        return search.solve(job, lambda job, goal, out: self._walk(job, goal, out, bounded))
+        walk = functools.partial(self._walk, bounded=bounded)
+        return search.solve(job, sketch.search if sketch else walk, self.size)
 
 
 def _kind(job: Job) -> int:
     """Jobs of one kind cost about the same: k of one size, or (-1) any radius."""
-    return job.k.bit_length() if job.limits is search.NO_LIMIT else -1
+    return job.k.bit_length() if job.limits is NO_LIMIT else -1

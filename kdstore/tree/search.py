@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from kdstore.kernels import engine, search
-from kdstore.kernels.collect import Answers, Goal, Pool, new_pool
+from kdstore.kernels.collect import Answers, Goal, SearchWorkspace, search_workspace
 from kdstore.kernels.distance import Gauge
 from kdstore.kernels.engine import Array
 from kdstore.kernels.ragged import offsets_of, runs
@@ -16,6 +16,9 @@ from kdstore.tree.job import FEW, NO_LIMIT, Found, Job
 
 SORT_FROM = 256  # fewer queries than this share too few leaves for their order to matter
 PART = 16384  # the most queries in one kernel call, so that Ctrl-C is heard
+NEIGHBOR_COST = 32  # keeping and sorting one neighbour, in points counted
+SPARE_ROOM = 1 << 18  # room for this many neighbours is too little to be worth saving
+GROWTH = 8  # how much larger each k is than the one tried before it
 HANDFUL = 64
 FIRST_ROWS = [np.arange(count) for count in range(HANDFUL + 1)]
 
@@ -28,39 +31,68 @@ class Overflow(Exception):
     """The nodes that a search needs do not fit in the cache together."""
 
 
-def solve(job: Job, method: Method) -> Found:
-    """Lay out a job's answers, and have `method` fill them in."""
+def counts_first(job: Job, size: float) -> bool:
+    """Whether counting all in the radius, of `size` points at most, costs less than finding k."""
+    if job.k <= FEW or job.limits is NO_LIMIT:
+        return job.k == 0
+    return job.k * NEIGHBOR_COST >= size
+
+
+def solve(job: Job, method: Method, size: float) -> Found:
+    """Lay out a job's answers, and have `method` fill them in from about `size` points.
+
+    A radius may hold far fewer than k points, so a large k is given only the room that a count, or
+    a search for a smaller k, shows that it may need.
+    """
     count, k = len(job.queries), job.k
-    if k == 0 or (k > FEW and job.limits is not NO_LIMIT):  # count first, to allocate no more
+    if counts_first(job, size):
         out = job.answers(0)
-        method(job, Goal(0, job.need, job.form), out)
-        offsets = offsets_of(np.minimum(out.counts, k) if k else out.counts)
-        if k and offsets[-1]:
-            # With room to spare, the pool only piles up points, and never has to choose.
-            k, out = min(k, max(int(out.counts.max()), FEW) + 1), job.answers(offsets[-1], offsets)
-            method(job, Goal(k, job.need, job.form), out)
-        return Found(offsets, *out[2:])
+        method(job, job.goal(0), out)
+        if k == 0:
+            return Found.of(offsets_of(out.counts), out)
+        return _fill(job, method, np.minimum(out.counts, k))
+    if k > FEW and job.limits is not NO_LIMIT and count * k > SPARE_ROOM:
+        trial = solve(job._replace(k=k // GROWTH), method, size)
+        room = np.diff(trial.offsets)
+        is_cut_short = room == k // GROWTH
+        return _fill(job, method, np.where(is_cut_short, k, room)) if is_cut_short.any() else trial
     out = job.answers(count * k)
-    method(job, Goal(k, job.need, job.form), out)
-    found = Found(np.arange(0, count * k + 1, k), *out[2:])
-    if count and out.counts.min() < k:
-        return found.take(runs(found.offsets[:-1], out.counts), out.counts)
+    method(job, job.goal(k), out)
+    return _compact(np.arange(0, count * k + 1, k), out)
+
+
+def _fill(job: Job, method: Method, room: Array) -> Found:
+    """Answer a job in which query i finds at most `room[i]` points."""
+    offsets = offsets_of(room)
+    out = job.answers(offsets[-1], offsets)
+    if not offsets[-1]:
+        return Found.of(offsets, out)
+    # With a k above every count, the kernel only appends points, and never has to choose.
+    method(job, job.goal(min(job.k, max(int(room.max()), FEW) + 1)), out)
+    return _compact(offsets, out)
+
+
+def _compact(offsets: Array, out: Answers) -> Found:
+    """What a kernel wrote, without the room that it left unused."""
+    found = Found.of(offsets, out)
+    if out.counts.sum() < offsets[-1]:
+        return found.take(runs(offsets[:-1], out.counts), out.counts)
     return found
 
 
-def steps_a_query(cache: Cache, weight: int, k: int) -> float:
+def steps_per_query(cache: Cache, weight: int, k: int) -> float:
     dims = cache.shape.dims
     leaves = min(weight, 2 ** min(dims, 40) + k // 8)
     return leaves * dims * cache.width * 0.6 + 40 * k + 200
 
 
-def pool_for(k: int) -> Pool:
+def workspace_for(k: int) -> SearchWorkspace:
     """Working memory for this thread. Making it costs more than a query, so the usual is kept."""
     if k > FEW:
-        return new_pool(k)
-    if not hasattr(_local, "pool"):
-        _local.pool = new_pool(FEW)
-    return _local.pool
+        return search_workspace(k)
+    if not hasattr(_local, "workspace"):
+        _local.workspace = search_workspace(FEW)
+    return _local.workspace
 
 
 def _axes(cache: Cache, gauge: Gauge | None) -> tuple[int, ...] | None:
@@ -80,7 +112,9 @@ def _in_tree_order(cache: Cache, root: int, queries: Array, rows: Array, workers
 
     def route(at: int) -> None:
         part, states = slice(at, at + PART), np.empty(search.ABREAST, np.int64)
-        search.find_homes(work, cache.arena, root, queries, rows[part], levels, states, paths[part])
+        search.route_queries(
+            work, cache.arena, root, queries, rows[part], levels, states, paths[part]
+        )
 
     engine.spread(route, range(0, len(rows), PART), workers if len(rows) > PART else 1)
     ordered = np.empty_like(rows)
@@ -103,14 +137,14 @@ def walk(
     Overflow when the cache is over its budget.
     """
     rows, weight = np.arange(len(job.queries)), cache.weight(root)
-    if len(out.offsets):  # counted already, so those with nothing to find can sit this out
+    if len(out.offsets):  # sized already, so those with nothing to find can sit this out
         out.counts[:] = 0
         rows = np.diff(out.offsets).nonzero()[0]
-    steps = steps_a_query(cache, weight, goal.k)
+    steps = steps_per_query(cache, weight, goal.k)
     axes = None if trace else _axes(cache, job.gauge)
 
     def answer(part: Array) -> int:
-        args = job.queries, part, job.limits, job.gauge, goal, pool_for(goal.k), out, trace
+        args = job.queries, part, job.limits, job.gauge, goal, workspace_for(goal.k), out, trace
         return search.search(steps * len(rows), cache.arena, root, *args, axes)
 
     while True:
@@ -137,14 +171,14 @@ class Shortcut:
 
     def __init__(self, cache: Cache) -> None:
         self.cache, self.axes = cache, _axes(cache, None)
-        self.pool = new_pool(FEW)
+        self.workspace = search_workspace(FEW)
         self.kernels: dict[bool, Any] = {}  # by whether there is a gauge
 
     def __call__(self, queries: Array, gauge: Gauge | None, goal: Goal, out: Answers) -> bool:
         """Answer `queries`, float64 in C order. False if any of them needs a load."""
         arena, axes = self.cache.arena, self.axes if gauge is None else None
         rows = FIRST_ROWS[len(queries)]
-        args = arena, ROOT, queries, rows, NO_LIMIT, gauge, goal, self.pool, out, None, axes
+        args = arena, ROOT, queries, rows, NO_LIMIT, gauge, goal, self.workspace, out, None, axes
         kernel = self.kernels.get(gauge is None)
         if kernel is None:
             kernel = self.kernels[gauge is None] = search.search.bind(*args)

@@ -15,6 +15,7 @@ The bound gives up that much, and a constant for products that underflow.
 """
 
 import functools
+import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -25,10 +26,10 @@ import numpy as np
 from kdstore.kernels import engine, scan
 from kdstore.kernels.collect import Answers, Goal
 from kdstore.kernels.engine import Array
-from kdstore.kernels.lanes import LANES
+from kdstore.kernels.jit.lanes import LANES
 from kdstore.kernels.layout import Batch
 from kdstore.tree.job import Job
-from kdstore.tree.search import pool_for
+from kdstore.tree.search import workspace_for
 
 SAMPLE = 2048
 RANKS = (16, 32, 64, 96, 128, 192)
@@ -37,7 +38,6 @@ UNDERFLOW = 1e-30
 SCORES_BYTES = 32 << 20  # one thread's block of scores
 REACH = 1e15  # queries further out than this overflow a float32
 
-_blas_lock = threading.Lock()
 _blas_users: list[Any] = []
 
 
@@ -51,17 +51,27 @@ def _blas() -> Any:
 @contextmanager
 def _one_blas_thread() -> Iterator[None]:
     """The workers are kdstore's own, so BLAS must not start more. The last user restores it."""
-    with _blas_lock:
+    with engine.setup_lock:
         _blas_users.append(
             _blas_users[0] if _blas_users else _blas().limit(limits=1, user_api="blas")
         )
     try:
         yield
     finally:
-        with _blas_lock:
+        with engine.setup_lock:
             limiter = _blas_users.pop()
             if not _blas_users:
                 limiter.restore_original_limits()
+
+
+def _restore_blas_in_child() -> None:
+    """The threads that were scanning did not come through the fork."""
+    while _blas_users:
+        _blas_users.pop().restore_original_limits()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_restore_blas_in_child)
 
 
 def _sketch(y: Array, axes: Array | None) -> tuple[Array, Array]:
@@ -145,27 +155,23 @@ class Sketch:
         def answer(at: int) -> int:
             if not hasattr(local, "scores"):
                 local.scores = np.empty((block, self.matrix.shape[1]), "f4")
-                stripes = np.empty(self.matrix.shape[1] // stripe)
-                picks = np.empty(size + 1, np.int64)
-                local.sieve = scan.Sieve(stripes, np.empty(size), picks, np.empty(size))
+                local.scanning = scan.ScanWorkspace(
+                    stripes=np.empty(self.matrix.shape[1] // stripe),
+                    keys=np.empty(size),
+                    picks=np.empty(size + 1, np.int64),
+                    rdists=np.empty(size),
+                )
             sketches, squares = _sketch(self._centred(job.queries[at : at + block]), self.axes)
             factors = np.ones((len(squares), self.rank + 1), "f4")
             factors[:, :-1] = -2 * sketches
             scores = np.matmul(factors, self.matrix, out=local.scores[: len(squares)])
             scores[:, size:] = np.inf
-            bounds = scan.Bounds(scores, squares * (1 - self.margin) - UNDERFLOW, self.unit)
+            shifts = squares * (1 - self.margin) - UNDERFLOW
+            bounds = scan.Bounds(scores=scores, shifts=shifts, unit=self.unit)
             rows = np.arange(at, at + len(squares))
-            args = (
-                job.queries,
-                rows,
-                job.limits,
-                job.gauge,
-                goal,
-                pool_for(goal.k),
-                local.sieve,
-                out,
-            )
-            return scan.refine(work, self.points, bounds, *args)
+            asked = job.queries, rows, job.limits, job.gauge, goal
+            workspace = workspace_for(goal.k)
+            return scan.refine(work, self.points, bounds, *asked, workspace, local.scanning, out)
 
         with _one_blas_thread():
             return sum(engine.spread(answer, range(0, count, block), workers))

@@ -6,7 +6,6 @@ import sys
 import numpy as np
 
 from kdstore.kernels import engine
-from kdstore.kernels.collect import Goal
 from kdstore.kernels.distance import MAXIMUM, Gauge
 from kdstore.kernels.engine import Array
 from kdstore.kernels.layout import HIGH, LOW
@@ -39,9 +38,9 @@ class Tree:
         count, k = len(job.queries), job.k
         if count <= search.HANDFUL and job.limits is NO_LIMIT and self.has_shortcut(k):
             out = job.answers(count * k)
-            done = self.shortcut(job.queries, job.gauge, Goal(k, job.need, job.form), out)
+            done = self.shortcut(job.queries, job.gauge, job.goal(k), out)
             if done and min(out.counts.tolist()) == k:
-                return Found(np.arange(0, count * k + 1, k), *out[2:])
+                return Found.of(np.arange(0, count * k + 1, k), out)
         if self.fits:
             return self.planner.solve(job)
         if 16 * len(job.queries) <= self.cache.piece:  # a few queries usually need little
@@ -59,9 +58,8 @@ class Tree:
         # The box is the Chebyshev unit ball, once each axis is scaled by half its side.
         centre = (low + high) / 2
         halves = np.maximum(np.maximum(high - centre, centre - low), 1e-300)
-        return self.find(
-            Job(centre[None], sys.maxsize, np.ones(1), Gauge(MAXIMUM, halves, 0.0, 1.0))
-        ).keys
+        gauge = Gauge(reduction=MAXIMUM, scale=halves, p=0.0, euclidean_ratio=1.0)
+        return self.find(Job(centre[None], k=sys.maxsize, limits=np.ones(1), gauge=gauge)).keys
 
     def trim(self, room: int = 0) -> None:
         """Get back within the budget, less `room`. A sketch is kept before the nodes it copies."""

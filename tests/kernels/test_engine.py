@@ -10,13 +10,57 @@ import pytest
 import kdstore
 from kdstore.kernels import engine
 
-SUM = """
+# One small kernel under two signatures. The last number is how many of them had to be compiled.
+ROOTS = """
 import numpy as np
 from kdstore.kernels import distance
-sums = np.array([9.0])
-distance.report_all(1e9, sums, distance.ROOT)
-print(sums[0])
+doubles, singles = np.array([9.0]), np.array([16.0], "f4")
+distance.report_all(1e9, doubles, distance.ROOT)
+distance.report_all(1e9, singles, distance.ROOT)
+print(doubles[0], singles[0], len(distance.report_all._compiled.stats.cache_misses))
 """
+
+# Forks once the thread in `busy` sets `started`. An alarm ends a child that hangs.
+FORK = """
+import os, signal, threading, time, numpy as np, kdstore
+from kdstore.kernels import distance, engine
+from kdstore.tree import sketch
+started, forked = threading.Event(), threading.Event()
+{busy}
+threading.Thread(target=busy).start()
+started.wait()
+if os.fork() == 0:
+    signal.alarm(100)
+    squares = np.array([9.0])
+    with sketch._one_blas_thread():
+        distance.report_all(1e9, squares, distance.ROOT)
+    print(squares[0], engine.mode, len(sketch._blas_users), flush=True)
+    os._exit(0)
+forked.set()
+os.wait()
+"""
+BUSY = {
+    "importing and compiling": """
+def busy():
+    with engine.setup_lock:
+        started.set()
+        distance.report_all(1e9, np.ones(1), distance.ROOT)
+""",
+    "holding Numba's lock": """
+from numba.core.compiler_lock import global_compiler_lock
+def busy():
+    with global_compiler_lock:
+        started.set()
+        time.sleep(0.2)
+""",
+    "scanning": """
+def busy():
+    with sketch._one_blas_thread():
+        started.set()
+        forked.wait()
+""",
+}
+needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="no fork here")
 
 
 def run(code, folder=None, **env):
@@ -47,19 +91,63 @@ print("numba" in sys.modules)
 
 
 def test_a_change_to_any_kernel_file_is_a_new_cache_entry(copy):
-    assert run(SUM, copy) == "3.0"
-    with (copy / "kdstore" / "kernels" / "lanes.py").open("a") as file:
+    assert run(ROOTS, copy) == "3.0 4.0 2"
+    with (copy / "kdstore" / "kernels" / "jit" / "lanes.py").open("a") as file:
         file.write("# changed\n")
-    assert run(SUM, copy) == "3.0"
-    assert len(list(copy.rglob("*report_all*.nbi"))) == 2
+    assert run(ROOTS, copy) == "3.0 4.0 2"
 
 
 def test_kernels_compile_when_no_cache_folder_can_be_made(copy):
     blocker = copy / "kdstore" / "kernels" / "__pycache__"
     blocker.touch()
     elsewhere = {name: str(blocker / "x") for name in ("HOME", "XDG_CACHE_HOME", "LOCALAPPDATA")}
-    assert run(SUM, copy, **elsewhere) == "3.0"
-    assert not list(copy.rglob("*.nbi"))
+    assert run(ROOTS, copy, **elsewhere) == "3.0 4.0 2"
+    assert not list(copy.rglob("*.nb?"))
+
+
+def test_damaged_cache_files_cost_one_compile_and_no_answer(tmp_path):
+    def compiled():
+        *answers, count = run(ROOTS, NUMBA_CACHE_DIR=str(tmp_path)).split()
+        assert answers == ["3.0", "4.0"]
+        return int(count)
+
+    assert compiled() == 2
+    first, second = tmp_path.rglob("*.nbc")
+    contents = first.read_bytes()
+    first.write_bytes(second.read_bytes())  # each holds the other signature's machine code
+    second.write_bytes(contents)
+    assert compiled() == 2
+    first.write_bytes(b"")
+    second.write_bytes(contents[: len(contents) // 2])
+    assert compiled() == 2
+    first.unlink()
+    first.mkdir()  # can be neither read nor replaced, even by root
+    assert compiled() == 1  # the other has been mended
+
+
+@pytest.mark.parametrize("mode", ["auto", "always"])
+def test_kernels_run_uncompiled_when_numba_is_switched_off(mode):
+    code = """
+import numpy, kdstore
+from kdstore.kernels import engine
+engine.IMPORT_SECONDS = 0  # every job is large enough to compile
+store = kdstore.create(":memory:", 2)
+store.insert(numpy.arange(400).reshape(-1, 2))
+print(store.nearest([20, 20], 3).ids.tolist())
+"""
+    assert run(code, NUMBA_DISABLE_JIT="1", KDSTORE_JIT=mode) == "[10, 9, 11]"
+
+
+@needs_fork
+@pytest.mark.parametrize("busy", BUSY)
+def test_a_child_works_after_a_fork_while_another_thread_is(busy):
+    assert run(FORK.format(busy=BUSY[busy])) == "3.0 auto 0"
+
+
+@needs_fork
+def test_a_child_runs_uncompiled_if_numba_stays_busy_through_the_fork():
+    busy = BUSY["holding Numba's lock"].replace("time.sleep(0.2)", "forked.wait()")
+    assert run(FORK.format(busy=busy + "engine.FORK_PATIENCE = 0.05")) == "3.0 never 0"
 
 
 def test_no_thread_is_still_working_when_an_error_comes_out():

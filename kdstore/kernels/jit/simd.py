@@ -9,8 +9,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import lower_builtin, models, register_model, type_callable
 
-from kdstore.kernels import lanes
-from kdstore.kernels.lanes import LANES
+from kdstore.kernels.jit import lanes
+from kdstore.kernels.jit.lanes import LANES
 
 I32, I64 = ir.IntType(32), ir.IntType(64)
 VECTOR = ir.VectorType(ir.DoubleType(), LANES)

@@ -11,13 +11,19 @@ import numba
 from numba.core import event
 from numba.extending import register_jitable
 
-import kdstore.kernels.simd  # noqa: F401  (teaches Numba the operations in lanes.py)
+import kdstore.kernels.jit.simd  # noqa: F401  (teaches Numba the operations in lanes.py)
+from kdstore.kernels.jit.disk_cache import DiskCache
 
 # Without Numba's runtime there are no atomic reference counts on the arrays that helpers take.
 OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 
-_sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
-SOURCE_HASH = hashlib.sha256(_sources).hexdigest()[:12]
+_sources = sorted(Path(__file__).parents[1].rglob("*.py"))  # all of kernels/
+SOURCE_HASH = hashlib.sha256(b"".join(path.read_bytes() for path in _sources)).hexdigest()[:12]
+
+
+def is_disabled() -> bool:
+    """Whether the user has set NUMBA_DISABLE_JIT."""
+    return bool(numba.config.DISABLE_JIT)  # type: ignore[attr-defined]
 
 
 def register(function: Callable[..., Any]) -> None:
@@ -31,7 +37,7 @@ def compile_kernel(function: Any) -> Any:
     function.__qualname__ = f"{function.__name__}_{SOURCE_HASH}"
     dispatcher = numba.njit(nogil=True, **OPTIONS)(function)
     with contextlib.suppress(RuntimeError):  # no folder is writable: compile in every process
-        dispatcher.enable_caching()
+        dispatcher._cache = DiskCache(function)  # in place of `enable_caching()`
     return dispatcher
 
 

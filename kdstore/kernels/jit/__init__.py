@@ -1,0 +1,1 @@
+"""What makes kernels fast: the compiler, its cache on disk, and the vector operations."""
