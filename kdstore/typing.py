@@ -1,7 +1,8 @@
 """The types of kdstore's arguments and results, for annotations.
 
 A name in the singular is one item and in the plural a batch, so that overloads can tell them
-apart. An array whose shape the type checker doesn't know fits both.
+apart. An array whose shape the type checker doesn't know fits both and takes the first overload,
+so `Points`, which it more often is, goes before `Point`.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
