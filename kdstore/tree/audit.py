@@ -13,7 +13,7 @@ FAULTS = {
     audit.ORDER: "holds a point that belongs on the other side of a split",
     audit.BALANCE: "is out of balance",
 }
-MOST = 20  # problems reported from one piece
+MAX_PROBLEMS = 20  # problems reported from one piece
 
 
 def problems(cache: Cache, see: Callable[[Batch], None]) -> list[str]:
@@ -27,7 +27,7 @@ def problems(cache: Cache, see: Callable[[Batch], None]) -> list[str]:
         see(cache.gather(slot) if whole else cache.own_points([slot]))
         faults = np.zeros(len(cache.arena.nodes), np.uint8)
         rows += audit.audit(8 * cache.work(cache.weight(slot)), cache.arena, slot, whole, faults)
-        for bad in cache.marked(faults)[:MOST]:
+        for bad in cache.marked(faults)[:MAX_PROBLEMS]:
             row = cache.arena.node_meta[bad].row
             found += [f"node {row} {what}" for bit, what in FAULTS.items() if faults[bad] & bit]
     if (stored := cache.table.count()[0]) != rows:

@@ -46,9 +46,8 @@ class Cache:
         self.version = 0  # changes whenever the tree does
         self.width = -(-shape.leaf_size // LANES) * LANES
         self.block_bytes = self.width * shape.point_bytes
-        slot_bytes = (
-            NODE.itemsize + NODE_META.itemsize + 3 * shape.point_bytes - 2 * PLACE_BYTES + 16
-        )
+        box_bytes = 3 * shape.dims * shape.dtype.itemsize
+        slot_bytes = NODE.itemsize + NODE_META.itemsize + box_bytes + PLACE_BYTES + 16
         self.pair_bytes = 2 * slot_bytes
         self.capacity = budget // (self.block_bytes + self.pair_bytes)  # in leaves
         self.piece = max(self.capacity // 2, 8)  # the most leaves that one step works on
@@ -64,10 +63,8 @@ class Cache:
         """Forget everything, unwritten changes too."""
         self.version += 1
         self._dropped.clear()
-        shape = self.shape
-        self._adopt(
-            new_arena(shape.dims, shape.dtype, shape.leaf_size, min(self.width, FIRST_WIDTH))
-        )
+        shape, width = self.shape, min(self.width, FIRST_WIDTH)
+        self._adopt(new_arena(shape.dims, shape.dtype, shape.leaf_size, width))
         layout.reset_slot(self.arena, ROOT, self._table.state.root_id if self._table else 0)
 
     def reserve(self, leaves: int) -> None:

@@ -26,7 +26,7 @@ def insert(cache: Cache, buffer: SpillBuffer) -> None:
         _rebuild_on_disk(cache, ROOT, buffer)  # routing them would rewrite every leaf several times
         _rebalance(cache, np.array([ROOT]), buffer.folder)
         return
-    for batch in _steps(cache, buffer):
+    for batch in _batches_that_fit(cache, buffer):
         size = len(batch.ids)
         if size > cache.shape.leaf_size and cache.weight() == 1:
             _rebuild_subtrees(cache, np.array([ROOT]), batch, np.array([0, size]))
@@ -48,7 +48,7 @@ def insert(cache: Cache, buffer: SpillBuffer) -> None:
 
 def delete(cache: Cache, buffer: SpillBuffer) -> None:
     """Take a buffer of points out of the tree. Their coordinates and ids find them."""
-    for batch in _steps(cache, buffer):
+    for batch in _batches_that_fit(cache, buffer):
         slots = _locate(cache, batch)
         if not edit.remove(cache.work(1) * len(slots) / 8, cache.arena, batch, slots):
             raise cache.table.damaged("it lacks a point that the points table has")
@@ -56,7 +56,7 @@ def delete(cache: Cache, buffer: SpillBuffer) -> None:
         _rebalance(cache, slots, buffer.folder)
 
 
-def _steps(cache: Cache, buffer: SpillBuffer) -> Iterator[Batch]:
+def _batches_that_fit(cache: Cache, buffer: SpillBuffer) -> Iterator[Batch]:
     """The buffer in batches whose leaves fit in the cache, with room made for each."""
     for batch in buffer.drain(buffer.limit):
         size = len(batch.ids)
@@ -89,7 +89,7 @@ def _refit(cache: Cache, slots: Array) -> None:
 def _rebalance(cache: Cache, slots: Array, folder: str | None) -> None:
     while True:
         _refit(cache, slots)
-        slots = _highest(cache, cache.marked(cache.arena.unbalanced))
+        slots = _topmost(cache, cache.marked(cache.arena.unbalanced))
         if not len(slots):
             return
         weights = cache.arena.node_meta["weight"][slots]
@@ -104,7 +104,7 @@ def _rebalance(cache: Cache, slots: Array, folder: str | None) -> None:
             _rebuild_subtrees(cache, slots, nothing, np.zeros(len(slots) + 1, np.int64))
 
 
-def _highest(cache: Cache, slots: Array) -> Array:
+def _topmost(cache: Cache, slots: Array) -> Array:
     """The unbalanced nodes that have no unbalanced ancestor."""
     parents, above = cache.arena.node_meta["parent"], slots
     while len(slots) > 1 and (above > ROOT).any():

@@ -11,7 +11,7 @@ from kdstore.tree.job import FEW, NO_LIMIT, Found, Job
 from kdstore.tree.planner import Planner
 
 
-def _homes(cache: Cache, pieces: list[int], queries: Array) -> Array:
+def _home_pieces(cache: Cache, pieces: list[int], queries: Array) -> Array:
     """For each query, the number of the piece that it falls in."""
     homes, numbers = np.empty(len(queries), np.int64), {slot: i for i, slot in enumerate(pieces)}
     waiting = [(ROOT, np.arange(len(queries)))]
@@ -39,7 +39,7 @@ def solve(cache: Cache, job: Job) -> Found:
     """Go through the pieces and back. A query starts in its home piece, whose answer tells which
     others it can skip, so the way back loads little more than the leaves along the borders."""
     pieces, above = cache.partition()
-    homes, top = _homes(cache, pieces, job.queries), _tree_of(cache, above)
+    homes, top = _home_pieces(cache, pieces, job.queries), _tree_of(cache, above)
     unreported, best = job._replace(form=distance.AS_IS), _BestSoFar(job)
 
     def visit(tree: Cache, slot: int, rows: Array) -> None:

@@ -29,7 +29,7 @@ class Planner:
         self.cache, self.root = cache, root
         self.sketch: Sketch | None = None
         self._version = -1
-        self._lost = 0.0
+        self._time_lost = 0.0
         self._scored: dict[int, float] = {}  # points that a walk scores, by the size of k
 
     @property
@@ -38,7 +38,7 @@ class Planner:
         return self.cache.weight(self.root) * self.cache.shape.leaf_size * 0.75
 
     def forget(self) -> None:
-        self.sketch, self._lost = None, 0.0
+        self.sketch, self._time_lost = None, 0.0
         self._scored.clear()
 
     def choose(self, job: Job, bounded: bool, eager: bool = False) -> Sketch | None:
@@ -61,9 +61,9 @@ class Planner:
         gain = count * (scored * (WALK_POINT + axis * dims) - scanning)
         if gain <= 0:
             return None
-        self._lost += gain
-        if not self.sketch and (eager or self._lost > size * dims * SKETCH_AXIS + SKETCH_CALL):
-            self.sketch, self._lost = Sketch(cache.gather(self.root), cache.shape.scale), 0.0
+        self._time_lost += gain
+        if not self.sketch and (eager or self._time_lost > size * dims * SKETCH_AXIS + SKETCH_CALL):
+            self.sketch, self._time_lost = Sketch(cache.gather(self.root), cache.shape.scale), 0.0
         return self.sketch if self.sketch and self.sketch.covers(job.queries) else None
 
     def _probe(self, job: Job) -> float:

@@ -172,7 +172,7 @@ class Shortcut:
     def __init__(self, cache: Cache) -> None:
         self.cache, self.axes = cache, _axes(cache, None)
         self.workspace = search_workspace(FEW)
-        self.kernels: dict[bool, Any] = {}  # by whether there is a gauge
+        self.kernels: dict[bool, Any] = {}  # by whether the metric is the plain one
 
     def __call__(self, queries: Array, gauge: Gauge | None, goal: Goal, out: Answers) -> bool:
         """Answer `queries`, float64 in C order. False if any of them needs a load."""
