@@ -1,25 +1,26 @@
 """Building shards and running queries on a Dask cluster.
 
 A *source* is a store's path, a folder of shards, or an open `Store` or `Shards`. Only its path
-travels: each worker process opens it read-only, once.
+travels: each worker process opens it read-only, and keeps its cache from task to task.
 """
 
 import functools
 import json
 import os
-import threading
 import uuid
 from collections.abc import Callable, Sequence
 from itertools import accumulate
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple, Unpack, overload
 
 import numpy as np
 
 import kdstore
 from kdstore.errors import ExistsError, InputError, RowError, StateError, require
+from kdstore.learning.source import Options, SearchOptions, Settings
 from kdstore.shards import MANIFEST, Hits, Shards
-from kdstore.store import validate
+from kdstore.store import rules, validate
+from kdstore.typing import Labels, Values
 
 if not TYPE_CHECKING:
     require("dask.dataframe", "dask")
@@ -35,9 +36,21 @@ __all__ = ["Shards", "apply", "build_shards", "classify", "count", "nearest", "r
 
 Opened = kdstore.Store | Shards
 Source = Opened | str | os.PathLike[str]
+Lazy = da.Array | dd.DataFrame
+Column = da.Array | Labels | Values | str | None  # an item for each row, or a DataFrame's column
 
 
-def nearest(source: Source, queries: Any, k: int = 1, **options: Any) -> Any:
+@overload
+def nearest(
+    source: Source, queries: da.Array, k: int = 1, **options: Unpack[SearchOptions]
+) -> Hits[da.Array]: ...
+@overload
+def nearest(
+    source: Source, queries: dd.DataFrame, k: int = 1, **options: Unpack[SearchOptions]
+) -> dd.DataFrame: ...
+def nearest(
+    source: Source, queries: Lazy, k: int = 1, **options: Unpack[SearchOptions]
+) -> Hits[da.Array] | dd.DataFrame:
     """The k nearest points, lazily. Takes `Store.nearest`'s options.
 
     An array (m, d) gives `.ids .distances .labels .values`, each a Dask array (m, k). A DataFrame
@@ -45,7 +58,7 @@ def nearest(source: Source, queries: Any, k: int = 1, **options: Any) -> Any:
     """
     with _open(_path(source)) as store:
         width = min(validate.count("k", k), store.size(options.get("where")))
-        labelled = store._holding("label") == len(store)
+        labelled = store.count_with("label") == len(store)
         ids = object if store.id_type == "text" else np.int64
         labels = np.int64 if store.label_type == "int" and labelled else object
     dtype = np.dtype([("id", ids), ("distance", float), ("label", labels), ("value", float)])
@@ -56,27 +69,34 @@ def nearest(source: Source, queries: Any, k: int = 1, **options: Any) -> Any:
     )
 
 
-def count(source: Source, queries: Any, radius: float, **options: Any) -> Any:
+def count(
+    source: Source, queries: Lazy, radius: float, **options: Unpack[SearchOptions]
+) -> da.Array | dd.Series:
     """How many points lie within `radius` of each query, as a Dask array or Series."""
     return _per_query(source, queries, "count", "count", np.int64, radius=radius, **options)
 
 
-def classify(source: Source, queries: Any, k: int | None = None, **options: Any) -> Any:
+def classify(
+    source: Source, queries: Lazy, k: int | None = None, **options: Unpack[Options]
+) -> da.Array | dd.Series:
     """Each query's label, as a Dask array or Series. Takes `Store.classify`'s options."""
     with _open(_path(source)) as store:
-        saved = store._saved() if isinstance(store, kdstore.Store) else {}
-        by_radius = options.get("radius", saved.get("radius") if k is None else None) is not None
-        voters = store._holding("label", options.get("where"))
+        saved: Settings = store.saved if isinstance(store, kdstore.Store) else {}
+        rule = rules.checked_rule(saved, store.metric, k, options.get("radius"), None, None)
+        by_radius = rule.radius is not None
+        voters = store.count_with("label", options.get("where"))
         dtype = np.int64 if store.label_type == "int" and voters and not by_radius else object
-    return _per_query(source, queries, "classify", "label", dtype, **_with_k(k, options))
+    return _per_query(source, queries, "classify", "label", dtype, k=k, **options)
 
 
-def regress(source: Source, queries: Any, k: int | None = None, **options: Any) -> Any:
+def regress(
+    source: Source, queries: Lazy, k: int | None = None, **options: Unpack[Options]
+) -> da.Array | dd.Series:
     """Each query's value, as a Dask array or Series. Takes `Store.regress`'s options."""
-    return _per_query(source, queries, "regress", "value", np.float64, **_with_k(k, options))
+    return _per_query(source, queries, "regress", "value", np.float64, k=k, **options)
 
 
-def apply(source: Source, queries: Any, function: Callable[[Any, Any], Any]) -> Any:
+def apply(source: Source, queries: Lazy, function: Callable[..., object]) -> Lazy | dd.Series:
     """Call `function(store, block)` on each block of a Dask array or DataFrame, lazily.
 
     It is first called here on an empty block, to check its options and learn what it returns:
@@ -87,7 +107,7 @@ def apply(source: Source, queries: Any, function: Callable[[Any, Any], Any]) -> 
     name = f"kdstore-{uuid.uuid4().hex}"  # the store may change, so no earlier result is reused
     if isinstance(queries, dd.DataFrame):
         with _open(path) as store:
-            meta = function(store, dd.utils.make_meta(queries))
+            meta: Any = function(store, dd.utils.make_meta(queries))
         return queries.map_partitions(functools.partial(task, name=name), meta=meta)
     queries = _rows(queries, "queries")
     with _open(path) as store:
@@ -104,20 +124,21 @@ def apply(source: Source, queries: Any, function: Callable[[Any, Any], Any]) -> 
 
 
 def release() -> None:
-    """Close this process's handles. For a cluster: `client.run(kdstore.dask.release)`."""
+    """Free this process's caches. For a cluster: `client.run(kdstore.dask.release)`."""
     while _handles:
-        _handles.popitem()[1][1].close()
+        _, handle = _handles.popitem()
+        handle.store.close()
 
 
 def build_shards(
     folder: str | os.PathLike[str],
-    points: Any,
-    labels: Any = None,
+    points: Lazy,
+    labels: Column = None,
     *,
-    ids: Any = None,
-    values: Any = None,
+    ids: Column = None,
+    values: Column = None,
     coords: Sequence[str] | None = None,
-    **settings: Any,
+    **settings: object,
 ) -> str:
     """Write a store for each partition into a new or empty folder, now. Returns its path.
 
@@ -138,12 +159,14 @@ def build_shards(
     names = [f"part-{number:05}.db" for number in range(len(parts))]
     try:
         starts = accumulate(dask.compute(*lengths) if ids is None else [0] * len(parts), initial=0)
-        dask.compute(
-            *(
-                dask.delayed(_write)(str(root / name), dims, settings, part, start)
-                for name, part, start in zip(names, parts, starts, strict=False)
-            )
-        )
+        paths = [str(root / name) for name in names]
+        writes = [
+            dask.delayed(_write)(path, dims, settings, part, start)
+            for path, part, start in zip(paths, parts, starts, strict=False)
+        ]
+        id_types = set(dask.compute(*writes)) - {None}
+        if ids is not None:
+            _refuse_shared_ids(paths, id_types)
     except BaseException:
         for leftover in root.glob("part-*.db*"):
             leftover.unlink(missing_ok=True)
@@ -197,7 +220,8 @@ def _frame_columns(frame: Any, axes: list[str], roles: dict[str, str]) -> dict[s
     return {"points": frame[axes], **columns}
 
 
-def _write(path: str, dims: Any, settings: Any, part: dict[str, Any], start: int) -> None:
+def _write(path: str, dims: Any, settings: Any, part: dict[str, Any], start: int) -> str | None:
+    """Write one shard, and return the type of its ids."""
     # Dask may run a task twice. The insert is atomic, so a shard is either empty or whole.
     with kdstore.create(path, dims, exist_ok=True, **settings) as store, store.transaction():
         if len(part["points"]) and not len(store):
@@ -205,6 +229,28 @@ def _write(path: str, dims: Any, settings: Any, part: dict[str, Any], start: int
                 store.insert(**{"ids": start + np.arange(len(part["points"])), **part})
             except RowError as error:
                 raise type(error)(error.row, f"{error.cause} (in {Path(path).stem})") from None
+        return store.id_type
+
+
+def _refuse_shared_ids(paths: list[str], id_types: set[str]) -> None:
+    """Each shard has refused its own repeats. The cluster counts the ids of all of them."""
+    if len(id_types) > 1:
+        raise InputError("ids mix whole numbers and text. Use one")
+    dtype = np.int64 if "int" in id_types else object
+    ids = dd.from_map(_stored_ids, paths, dtype=dtype, meta=("id", dtype))
+    counts = ids.value_counts(sort=False, split_out=len(paths))
+    shared = counts[counts > 1].map_partitions(pd.Series.head, 1).compute()
+    if len(shared):
+        raise InputError(
+            f"the id {validate.brief(shared.index[0])} is in more than one partition. "
+            "Give each point its own id, or leave out ids"
+        )
+
+
+def _stored_ids(path: str, dtype: Any) -> Any:
+    with kdstore.open(path, readonly=True) as store:
+        runs = [records.ids for records in store.scan()]
+    return pd.Series(np.concatenate([np.empty(0, dtype), *runs]), dtype=dtype, name="id")
 
 
 def _rows(array: Any, name: str) -> Any:
@@ -228,21 +274,30 @@ def _open(path: str) -> Opened:
     return Shards(path) if os.path.isdir(path) else kdstore.open(path, readonly=True)
 
 
-_handles: dict[str, tuple[Any, Opened]] = {}
-_handles_lock = threading.Lock()
+class _Handle(NamedTuple):
+    store: Opened
+    fingerprint: object  # of its files, when it was opened
+
+
+# No lock guards this, as a forked child could inherit it held. A race only opens a store twice.
+_handles: dict[str, _Handle] = {}
+
+
+def _fingerprint(path: str) -> object:
+    """What changes when a file is replaced, even by one that gets the same inode."""
+    files = sorted(Path(path).glob("*.db")) if os.path.isdir(path) else [Path(path)]
+    return [(stat.st_ino, stat.st_size, stat.st_ctime_ns) for stat in map(os.stat, files)]
 
 
 def _run(path: str, function: Callable[[Any, Any], Any], block: Any, name: str = "") -> Any:
     # A handle sees later commits by itself, but not a new file put in the old one's place.
-    if os.path.isdir(path):
-        identity = os.stat(os.path.join(path, MANIFEST)).st_mtime_ns
-    else:
-        identity = os.stat(path).st_ino
-    with _handles_lock:
-        if path not in _handles or _handles[path][0] != identity:
-            _handles[path] = identity, _open(path)
-        store = _handles[path][1]
-    return function(store, block)
+    handle, fingerprint = _handles.get(path), _fingerprint(path)
+    if handle is None or handle.fingerprint != fingerprint:
+        handle = _handles[path] = _Handle(_open(path), fingerprint)
+    try:
+        return function(handle.store, block)
+    finally:
+        handle.store.disconnect()  # between tasks, the file may be replaced
 
 
 def _threads() -> dict[str, Any]:
@@ -251,10 +306,6 @@ def _threads() -> dict[str, Any]:
         return {"workers": get_worker().state.nthreads}
     except ValueError:
         return {}
-
-
-def _with_k(k: int | None, options: dict[str, Any]) -> dict[str, Any]:
-    return options if k is None else {"k": k, **options}
 
 
 def _per_query(source: Source, queries: Any, call: str, name: str, dtype: Any, **given: Any) -> Any:
@@ -267,7 +318,7 @@ def _per_query(source: Source, queries: Any, call: str, name: str, dtype: Any, *
     return apply(source, queries, answer)
 
 
-def _nearest(store: Opened, block: Any, width: int, dtype: Any, options: dict[str, Any]) -> Any:
+def _nearest(store: Opened, block: Any, width: int, dtype: Any, options: Any) -> Any:
     hits = store.nearest(block, max(width, 1), **_threads() | options)
     table = np.empty((len(block), width), dtype)
     if len(block):

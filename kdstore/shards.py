@@ -2,54 +2,97 @@
 
 import json
 import os
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, Generic, NamedTuple, Self, TypeVar, Unpack, overload
 
 import numpy as np
 
 import kdstore
-from kdstore.errors import FormatError, NotFoundError
+from kdstore.errors import FormatError, InputError, NotFoundError
 from kdstore.kernels.engine import Array
-from kdstore.learning import votes
-from kdstore.store import validate
-from kdstore.store.learning import checked_weights
+from kdstore.kernels.ragged import offsets_of
+from kdstore.learning import Scores, prediction
+from kdstore.learning.source import Options, Rule, Scope, SearchOptions, Voters
+from kdstore.store import filters, inputs, rules, validate
+from kdstore.store.lexicon import word_array
+from kdstore.typing import (
+    FloatArray,
+    IdType,
+    IntArray,
+    LabelArray,
+    Labels,
+    Point,
+    Points,
+    Target,
+    Values,
+    Where,
+)
 
 # Lists the shards in order. It is written last, so that half a build can't be searched.
 MANIFEST = "shards.json"
 
-
-class Hits(NamedTuple):
-    """The nearest points, (k,) for one query and (m, k) for a batch."""
-
-    ids: Any
-    distances: Any
-    labels: Any
-    values: Any
+T = TypeVar("T")
+_EVERY_POINT, _NO_POINT = ("store.id", "!=", None), ("store.id", "==", None)
 
 
-class _Best:
-    """The best k so far for each query, ranked as a store ranks: by sum, then by id or arrival."""
+class Hits(NamedTuple, Generic[T]):
+    """The points found, nearest first: (k,) for one query and (m, k) for a batch."""
 
-    def __init__(self, queries: int, k: int, text_ids: bool) -> None:
-        shape = (queries, k)
-        self.text_ids = text_ids
-        self.sums = np.full(shape, np.inf)
-        self.ties = np.zeros(shape, np.int64)
-        self.ids = np.zeros(shape, object if text_ids else np.int64)
-        self.labels = np.full(shape, None)
-        self.values = np.full(shape, np.nan)
+    ids: T
+    distances: T
+    labels: T
+    values: T
 
-    def merge(self, rows: Array, shard: int, hits: kdstore.Neighbors) -> None:
-        k = self.sums.shape[1]
-        arrival = np.broadcast_to(shard * k + np.arange(hits.ids.shape[1]), hits.ids.shape)
-        old = (self.sums, self.ties, self.ids, self.labels, self.values)
-        ties = arrival if self.text_ids else hits.ids
-        new = (hits.distances, ties, hits.ids, hits.labels, hits.values)
-        both = [np.hstack([kept[rows], found]) for kept, found in zip(old, new, strict=True)]
-        order = np.lexsort((both[1], both[0]))[:, :k]
-        for kept, merged in zip(old, both, strict=True):
-            kept[rows] = np.take_along_axis(merged, order, axis=1)
+
+class HitLists(list[Hits[Array]]):
+    """The `Hits` of each query. `.ids` and the rest are lists with one entry a query."""
+
+    def __getattr__(self, name: str) -> list[Array]:
+        if name not in Hits._fields:
+            raise AttributeError(name)
+        return [getattr(hits, name) for hits in self]
+
+
+class _Merger:
+    """Each query's best k so far, ranked as a store ranks: by sum, then by id or arrival."""
+
+    def __init__(self, queries: int, k: int | None, text_ids: bool) -> None:
+        self._k, self._text_ids = k, text_ids
+        self.limits = np.full(queries, np.inf)  # no larger sum can be among a query's best
+        self._row = np.dtype(
+            [
+                *[("query", np.int64), ("sum", float), ("tie", np.int64)],
+                *[("id", object if text_ids else np.int64), ("label", object), ("value", float)],
+            ]
+        )
+        self._sorted = np.empty(0, self._row)
+        self._added: list[Array] = []
+
+    def add(self, shard: int, queries: Array, found: kdstore.NeighborLists) -> None:
+        asked, _, hits = found.flat()
+        rows = np.empty(len(asked), self._row)
+        rows["query"], rows["sum"] = queries[asked], hits.distances
+        rows["id"], rows["label"], rows["value"] = hits.ids, hits.labels, hits.values
+        rows["tie"] = shard if self._text_ids else hits.ids  # a stable sort keeps a shard's order
+        self._added.append(rows[rows["sum"] <= self.limits[rows["query"]]])
+        if sum(map(len, self._added)) > len(self._sorted):
+            self.best()
+
+    def best(self) -> tuple[Array, Array]:
+        """The offsets of each query's rows, and the rows. This also tightens `limits`."""
+        rows = np.concatenate([self._sorted, *self._added])
+        order = np.lexsort((rows["tie"], rows["sum"], rows["query"]))
+        counts = np.bincount(rows["query"], minlength=len(self.limits))
+        if self._k is not None:
+            starts = offsets_of(counts)[:-1]
+            full = counts >= self._k
+            self.limits[full] = rows["sum"][order[starts[full] + self._k - 1]]
+            ranks = np.arange(len(order)) - np.repeat(starts, counts)
+            order, counts = order[ranks < self._k], counts.clip(max=self._k)
+        self._sorted, self._added = rows[order], []
+        return offsets_of(counts), self._sorted
 
 
 class Shards:
@@ -65,26 +108,40 @@ class Shards:
                 )
                 for name in names
             ]
+            self.dims: int = self._shared("dims")
+            self.axes: tuple[str, ...] | None = self._shared("axes")
+            self.metric: str = self._shared("metric")
+            self.scale: tuple[float, ...] | None = self._shared("scale")
+            self.id_type: IdType | None = self._shared("id_type")
+            self.label_type: IdType | None = self._shared("label_type")
             self._opened = opened.pop_all()
-        self.dims, self.axes = self.stores[0].dims, self.stores[0].axes
-        self.id_type = self._shared("id_type")
-        self.label_type = self._shared("label_type")
-        for setting in ("dims", "axes", "metric", "scale"):
-            self._shared(setting)
 
     def _shared(self, setting: str) -> Any:
         found = {getattr(store, setting) for store in self.stores}
         if setting.endswith("_type"):
             found -= {None}  # a shard that holds none yet
         if len(found) > 1:
-            self.close()
             raise FormatError(
                 f"the shards in {self.path} differ in {setting}: {found}; build them again"
             )
         return next(iter(found), None)
 
     def close(self) -> None:
+        """Close every shard."""
         self._opened.close()
+
+    def disconnect(self) -> None:
+        """As `Store.disconnect`."""
+        for store in self.stores:
+            store.disconnect()
+
+    @contextmanager
+    def snapshot(self) -> Iterator[Self]:
+        """As `Store.snapshot`, for each shard."""
+        with ExitStack() as snapshots:
+            for store in self.stores:
+                snapshots.enter_context(store.snapshot())
+            yield self
 
     def __enter__(self) -> Self:
         return self
@@ -95,107 +152,236 @@ class Shards:
     def __len__(self) -> int:
         return sum(map(len, self.stores))
 
-    def size(self, where: Any = None) -> int:
+    def __repr__(self) -> str:
+        return f"<Shards {self.path!r}: {len(self.stores):,} stores, {self.dims} axes>"
+
+    @property
+    def classes(self) -> LabelArray:
+        """The labels in use, sorted."""
+        labels = {label for store in self.stores for label in store.classes.tolist()}
+        return word_array(sorted(labels), self.label_type)
+
+    def size(self, where: Where = None) -> int:
         """How many points match."""
         return sum(store.size(own) for store, own in self._filtered(where))
 
-    def count(self, q: Any, radius: Any, *, where: Any = None, **options: Any) -> Any:
+    def count_with(self, target: Target, where: Where = None) -> int:
+        """As `Store.count_with`."""
+        return sum(store.count_with(target, own) for store, own in self._filtered(where))
+
+    @overload
+    def count(self, q: Point, radius: float, **options: Unpack[SearchOptions]) -> int: ...
+    @overload
+    def count(
+        self, q: Points, radius: float | Values, **options: Unpack[SearchOptions]
+    ) -> IntArray: ...
+    def count(
+        self,
+        q: Point | Points,
+        radius: float | Values,
+        *,
+        p: float | None = None,
+        where: Where = None,
+        workers: int | None = None,
+    ) -> object:
         """As `Store.count`."""
-        return sum(
-            store.count(q, radius, where=own, **options) for store, own in self._filtered(where)
-        )
+        shards = self._filtered(where)
+        return sum(store.count(q, radius, p=p, where=own, workers=workers) for store, own in shards)
 
     def nearest(
         self,
-        q: Any,
+        q: Point | Points,
         k: int = 1,
         *,
         p: float | None = None,
-        where: Any = None,
+        where: Where = None,
         workers: int | None = None,
-    ) -> Hits:
+    ) -> Hits[Array]:
         """As `Store.nearest`. A query skips each shard whose box lies beyond its k-th best."""
-        points, single = self.stores[0]._queries(q)
-        hits = self._nearest(points, k, self._filtered(where), p, workers)
-        return Hits(*(column[0] for column in hits)) if single else hits
+        points, single = self.check_queries(q)
+        k = validate.count("k", k)
+        offsets, hits = self._search(points, k, None, p, where, workers)
+        width = offsets[1] if len(points) else min(k, self.size(where))
+        return hits if single else Hits(*(column.reshape(len(points), width) for column in hits))
 
-    def _nearest(
+    @overload
+    def within(
+        self, q: Point, radius: float, *, limit: int | None = None, **options: Unpack[SearchOptions]
+    ) -> Hits[Array]: ...
+    @overload
+    def within(
+        self,
+        q: Points,
+        radius: float | Values,
+        *,
+        limit: int | None = None,
+        **options: Unpack[SearchOptions],
+    ) -> HitLists: ...
+    def within(
+        self,
+        q: Point | Points,
+        radius: float | Values,
+        *,
+        limit: int | None = None,
+        p: float | None = None,
+        where: Where = None,
+        workers: int | None = None,
+    ) -> Hits[Array] | HitLists:
+        """As `Store.within`. A query skips each shard whose box lies beyond its radius."""
+        points, single = self.check_queries(q)
+        limit = None if limit is None else validate.count("limit", limit)
+        radii = np.array([*map(validate.radius, inputs.items("radii", radius, len(points)))])
+        offsets, hits = self._search(points, limit, radii, p, where, workers)
+        if single:
+            return hits
+        runs = map(slice, offsets[:-1], offsets[1:])
+        return HitLists(Hits(*(column[run] for column in hits)) for run in runs)
+
+    @overload
+    def classify(
+        self, q: Point, k: int | None = None, **options: Unpack[Options]
+    ) -> int | str | None: ...
+    @overload
+    def classify(
+        self, q: Points, k: int | None = None, **options: Unpack[Options]
+    ) -> LabelArray: ...
+    def classify(
+        self, q: Point | Points, k: int | None = None, **options: Unpack[Options]
+    ) -> object:
+        """As `Store.classify`."""
+        return prediction.predict(self, q, *self._checked("label", k, **options))
+
+    @overload
+    def regress(self, q: Point, k: int | None = None, **options: Unpack[Options]) -> float: ...
+    @overload
+    def regress(
+        self, q: Points, k: int | None = None, **options: Unpack[Options]
+    ) -> FloatArray: ...
+    def regress(
+        self, q: Point | Points, k: int | None = None, **options: Unpack[Options]
+    ) -> object:
+        """As `Store.regress`."""
+        return prediction.predict(self, q, *self._checked("value", k, **options))
+
+    def proba(
+        self, q: Point | Points, k: int | None = None, **options: Unpack[Options]
+    ) -> FloatArray:
+        """As `Store.proba`."""
+        return prediction.probabilities(self, q, *self._checked("label", k, **options))
+
+    def evaluate(
+        self,
+        q: Point | Points,
+        truth: Labels | Values,
+        k: int | None = None,
+        *,
+        target: Target | None = None,
+        **options: Unpack[Options],
+    ) -> Scores:
+        """As `Store.evaluate`."""
+        rule, scope = self._checked("label", k, **options)
+        target = None if target is None else rules.checked_target(target)
+        return prediction.evaluate(self, q, truth, rule, target, scope.where, scope.workers)
+
+    def check_queries(self, q: Point | Points) -> tuple[FloatArray, bool]:
+        """As `Store.check_queries`."""
+        return self.stores[0].check_queries(q)
+
+    def find_voters(self, points: FloatArray, rule: Rule, scope: Scope) -> Voters:
+        """As `Store.find_voters`."""
+        radii = None if rule.radius is None else np.full(len(points), rule.radius)
+        offsets, hits = self._search(
+            points, rule.k, radii, rule.p, scope.where, scope.workers, scope.target
+        )
+        labels = hits.labels if scope.target == "label" else hits.labels[:0]
+        classes, codes = np.unique(labels, return_inverse=True)
+        names = [*classes.tolist(), None]  # the code -1 is no label
+
+        def decode(found: Array) -> Array:
+            return word_array([names[code] for code in found.tolist()], self.label_type)
+
+        targets = codes.astype(np.int32) if scope.target == "label" else hits.values
+        return Voters(offsets, hits.distances, hits.ids, targets, decode)
+
+    def _checked(
+        self,
+        target: Target,
+        k: object,
+        radius: object = None,
+        weights: object = None,
+        p: object = None,
+        where: Where = None,
+        workers: int | None = None,
+    ) -> tuple[Rule, Scope]:
+        rule = rules.checked_rule({}, self.metric, k, radius, p, weights)
+        return rule, Scope(target, where, workers)
+
+    def _search(
         self,
         points: Array,
-        k: int,
-        filtered: list[tuple[kdstore.Store, Any]],
-        p: float | None = None,
-        workers: int | None = None,
-    ) -> Hits:
-        shards = [(store, own, box) for store, own in filtered if (box := store.extent())]
-        k = min(validate.count("k", k), len(self))
-        best = _Best(len(points), k, self.id_type == "text")
-        if not shards:
-            return Hits(best.ids, best.sums, best.labels, best.values)
-        bounds = np.column_stack([box.bound(points, p) for _, _, box in shards])
-        home = bounds.argmin(axis=1)
+        k: int | None,
+        radii: Array | None,
+        p: float | None,
+        where: Where,
+        workers: int | None,
+        target: Target | None = None,
+    ) -> tuple[Array, Hits[Array]]:
+        """The offsets of each query's hits, and the hits of all queries end to end."""
+        shards = [
+            (store, own, box) for store, own in self._filtered(where) if (box := store.extent())
+        ]
+        merger = _Merger(len(points), k, self.id_type == "text")
+        bounds = np.empty((len(points), len(shards)))
+        boxes = [box for _, _, box in shards]
+        for shard, box in enumerate(boxes):
+            bounds[:, shard] = box.bound(points, p)
+        closest = bounds == bounds.min(axis=1, keepdims=True, initial=np.inf)
+        closest &= closest.cumsum(axis=1) == 1
         # The closest shard goes first, as it gives the tightest limit on the others.
-        for at_home in (True, False):
-            for shard, (store, own, _) in enumerate(shards):
-                due = ((home == shard) == at_home) & (bounds[:, shard] <= best.sums[:, -1])
-                if len(rows := np.flatnonzero(due)):
-                    hits = store.ranked(points[rows], k, p=p, where=own, workers=workers)
-                    best.merge(rows, shard, hits)
-        # A query that is short of k has searched every shard, so all are short alike.
-        found = np.s_[:, : int(np.isfinite(best.sums).all(axis=0).sum())]
-        distances = shards[0][2].report(best.sums[found], p)
-        return Hits(best.ids[found], distances, self._plain(best.labels[found]), best.values[found])
+        for due in (closest, ~closest):
+            for shard, (store, own, box) in enumerate(shards):
+                reached = due[:, shard] & (bounds[:, shard] <= merger.limits)
+                if radii is not None:
+                    reached &= box.report(bounds[:, shard], p) <= radii
+                if len(rows := np.flatnonzero(reached)):
+                    radius = None if radii is None else radii[rows]
+                    found = store.ranked_lists(
+                        points[rows], k, radius, p=p, target=target, where=own, workers=workers
+                    )
+                    merger.add(shard, rows, found)
+            offsets, best = merger.best()
+        distances = boxes[0].report(best["sum"], p) if boxes else np.empty(0)
+        labels = word_array(best["label"].tolist(), self.label_type)
+        return offsets, Hits(best["id"].copy(), distances, labels, best["value"].copy())
 
-    def classify(self, q: Any, k: int = votes.DEFAULT_K, **options: Any) -> Any:
-        """As `Store.classify`, by k."""
-        return self._predict(q, k, "label", **options)
+    def _filtered(self, where: Where) -> list[tuple[kdstore.Store, Where]]:
+        """Each shard with its own form of `where`, which is checked as one store would check it."""
+        if where is None:
+            return [(store, None) for store in self.stores]
+        held = [store.fields for store in self.stores]
+        fields: dict[str, frozenset[str]] = {}
+        for own in held:
+            fields |= {key: kinds | fields.get(key, kinds) for key, kinds in own.items()}
+        settings: dict[str, Any] = {"columns": {}, "axes": self.axes, "id_type": self.id_type}
+        filters.parse(where, settings, fields)
 
-    def regress(self, q: Any, k: int = votes.DEFAULT_K, **options: Any) -> Any:
-        """As `Store.regress`, by k."""
-        return self._predict(q, k, "value", **options)
-
-    def _predict(
-        self, q: Any, k: int, target: str, weights: str = "uniform", where: Any = None, **more: Any
-    ) -> Any:
-        points, single = self.stores[0]._queries(q)
-        if len(self) and not self._holding(target):
-            max(self.stores, key=len)._refuse_if_bare(target)
-        filtered = [(store, store._having(target, own)) for store, own in self._filtered(where)]
-        hits = self._nearest(points, k, filtered, **more)
-        offsets = np.arange(len(points) + 1) * hits.ids.shape[1]
-        targets = hits.values.ravel()
-        if target == "label":
-            classes, codes = np.unique(hits.labels.ravel(), return_inverse=True)
-            targets = codes.astype(np.int32)
-        voters = votes.Voters(offsets, hits.distances.ravel(), hits.ids.ravel(), targets)
-        answers = votes.predict(voters, target, checked_weights(weights))[:, 0]
-        if target == "label":
-            answers = classes[answers] if len(classes) else np.full(len(points), None)
-        return answers.item() if single else answers
-
-    def _holding(self, target: str, where: Any = None) -> int:
-        return sum(store._holding(target, own) for store, own in self._filtered(where))
-
-    def _plain(self, labels: Array) -> Array:
-        whole = self.label_type == "int" and not (labels == np.array(None)).any()
-        return labels.astype(np.int64) if whole else labels
-
-    def _filtered(self, where: Any) -> list[tuple[kdstore.Store, Any]]:
-        """Each shard with its own form of `where`.
-
-        A store refuses a field that it has never seen, though another shard may have it.
-        """
-        if not isinstance(where, list | tuple):
-            return [(store, where) for store in self.stores]
-        known = {name for store in self.stores for name in store.fields}
-
-        def own(store: kdstore.Store, condition: Any) -> Any:
-            match condition:
-                case (str(name), op, operand) if name in known and name not in store.fields:
-                    return ("id", "!=" if (op, operand) == ("==", None) else "==", None)
+        def adapted(condition: tuple[str, str, object], own: dict[str, frozenset[str]]) -> Any:
+            try:
+                filters.parse([condition], settings, own)
+            except InputError:
+                # The shard has no cell that compares with the operand, so only a gap can match.
+                name, op, operand = condition
+                operands = inputs.items("operands", operand, None)
+                if op not in ("==", "in") or not any(item is None for item in operands):
+                    return _NO_POINT
+                seen = filters.resolve_field(name, fields, {}, self.axes).key in own
+                return (name, "==", None) if seen else _EVERY_POINT
             return condition
 
-        return [(store, [own(store, condition) for condition in where]) for store in self.stores]
+        return [
+            (store, [adapted(condition, own) for condition in where])
+            for store, own in zip(self.stores, held, strict=True)
+        ]
 
 
 def _listed(manifest: Path) -> list[str]:

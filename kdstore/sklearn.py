@@ -2,16 +2,18 @@
 
 import os
 import warnings
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Literal, Self, overload
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 import kdstore
 from kdstore.errors import InputError, require
 from kdstore.kernels.engine import Array
 from kdstore.metrics import ORDERS
 from kdstore.store import validate
-from kdstore.store.learning import checked_weights
+from kdstore.store.rules import checked_weights
+from kdstore.typing import FloatArray, IdArray, Metric, Points, Weights
 
 if not TYPE_CHECKING:
     require("sklearn", "sklearn")
@@ -34,9 +36,9 @@ class _KNeighbors(BaseEstimator):
         self,
         n_neighbors: int = 5,
         *,
-        weights: str = "uniform",
+        weights: Weights = "uniform",
         p: float = 2,
-        metric: str = "minkowski",
+        metric: Metric | Literal["minkowski"] = "minkowski",
         leaf_size: int | None = None,
         n_jobs: int | None = None,
     ) -> None:
@@ -48,27 +50,33 @@ class _KNeighbors(BaseEstimator):
         self.n_jobs = n_jobs
 
     @classmethod
-    def from_store(cls, store: kdstore.Store | str | os.PathLike[str], **params: Any) -> Self:
+    def from_store(cls, store: kdstore.Store | str | os.PathLike[str], **params: object) -> Self:
         """A fitted estimator that answers from `store`, a `Store` or a path to open read-only.
 
         Parameters that are not given come from the store's metric and its saved k, p and weights.
         """
         if not isinstance(store, kdstore.Store):
             store = kdstore.open(store, readonly=True)
-        saved = store._saved()
-        own = {"n_neighbors": saved.get("k"), "weights": saved.get("weights"), "p": saved.get("p")}
+        saved = store.saved
+        own: dict[str, Any] = {
+            "n_neighbors": saved.get("k"),
+            "weights": saved.get("weights"),
+            "p": saved.get("p"),
+        }
         if store.metric not in ORDERS:
             own["metric"] = store.metric
         elif own["p"] is None:
             own["p"] = ORDERS[store.metric]
-        self = cls(**{name: value for name, value in own.items() if value is not None} | params)
+        own = {name: value for name, value in own.items() if value is not None}
+        own.update(params)
+        self = cls(**own)
         self.store_, self._wraps, self.n_features_in_ = store, True, store.dims
         if store.axes:
             self.feature_names_in_ = np.array(store.axes, object)
         self._rule()
         return self
 
-    def fit(self, X: Any, y: Any) -> Self:
+    def fit(self, X: Points, y: ArrayLike) -> Self:
         """Learn from a new store in memory. A wrapped store is let go, and never changed."""
         X, y = self._checked(X, y, reset=True)
         self._start(X)
@@ -81,9 +89,24 @@ class _KNeighbors(BaseEstimator):
         self._add(*((X, y) if self._wraps else self._checked(X, y, reset=False)))
         return self
 
+    @overload
     def kneighbors(
-        self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True
-    ) -> Any:
+        self,
+        X: Points | None = None,
+        n_neighbors: int | None = None,
+        return_distance: Literal[True] = True,
+    ) -> tuple[FloatArray, IdArray]: ...
+    @overload
+    def kneighbors(
+        self,
+        X: Points | None = None,
+        n_neighbors: int | None = None,
+        *,
+        return_distance: Literal[False],
+    ) -> IdArray: ...
+    def kneighbors(
+        self, X: Points | None = None, n_neighbors: int | None = None, return_distance: bool = True
+    ) -> tuple[FloatArray, IdArray] | IdArray:
         """Distances and ids, each (m, k). After `fit` an id is a row number of the training data.
 
         Without `X` the queries are the stored points, each leaving itself out.
@@ -103,6 +126,7 @@ class _KNeighbors(BaseEstimator):
 
     @property
     def n_samples_fit_(self) -> int:
+        """How many points the store holds."""
         return len(self.store_)
 
     def _checked(self, X: Any, y: Any, reset: bool) -> tuple[Array, Array]:
@@ -126,7 +150,7 @@ class _KNeighbors(BaseEstimator):
         )
         self._wraps = False
 
-    def _queries(self, X: Any) -> Any:
+    def _queries(self, X: Any) -> Points:
         check_is_fitted(self)
         if not self._wraps:
             return validate_data(self, X, reset=False)
@@ -162,10 +186,11 @@ class KNeighborsClassifier(ClassifierMixin, _KNeighbors):
     _seen: Array
 
     @property
-    def classes_(self) -> Array:
+    def classes_(self) -> NDArray[np.generic]:
+        """The classes, sorted."""
         return self.store_.classes if self._wraps else np.sort(self._seen)
 
-    def partial_fit(self, X: Any, y: Any, classes: Any = None) -> Self:
+    def partial_fit(self, X: Points, y: ArrayLike, classes: ArrayLike | None = None) -> Self:
         """Insert more points into `store_`, a wrapped one too.
 
         `classes` is optional. It gives classes a column in `predict_proba` before they are seen.
@@ -175,22 +200,22 @@ class KNeighborsClassifier(ClassifierMixin, _KNeighbors):
             self._seen = self._seen_with(np.asarray(classes))
         return self
 
-    def predict(self, X: Any) -> Array:
+    def predict(self, X: Points) -> NDArray[np.generic]:
         """The class of each row, (m,). A tie goes to the tied class with the nearest member."""
         queries = self._queries(X)
-        labels = self.store_.classify(queries, **self._rule())
+        labels: Array = self.store_.classify(queries, **self._rule())
         return labels if self._wraps else self._seen[labels]
 
-    def predict_proba(self, X: Any) -> Array:
+    def predict_proba(self, X: Points) -> FloatArray:
         """Each class's share of the vote, (m, c), in the order of `classes_`."""
         queries, store, rule = self._queries(X), self.store_, self._rule()
+        points, _ = store.check_queries(queries)
         with store.snapshot():
-            shares, labels = store.proba(queries, **rule), store.classes
+            shares, labels = store.proba(points, **rule), store.classes
             # The winner of a tied vote gets the last bit more, so that argmax finds it.
             top = shares.max(axis=1, keepdims=True, initial=0)
             tied = np.flatnonzero((shares == top).sum(axis=1) > 1)
-            again = queries.iloc[tied] if hasattr(queries, "iloc") else np.asarray(queries)[tied]
-            winners = np.searchsorted(labels, store.classify(again, **rule))
+            winners = np.searchsorted(labels, store.classify(points[tied], **rule))
         shares[tied, winners] = np.nextafter(shares[tied, winners], 1)
         if self._wraps:
             return shares
@@ -229,11 +254,11 @@ class KNeighborsRegressor(RegressorMixin, _KNeighbors):
     The parameters are those of `KNeighborsClassifier`.
     """
 
-    def partial_fit(self, X: Any, y: Any) -> Self:
+    def partial_fit(self, X: Points, y: ArrayLike) -> Self:
         """Insert more points into `store_`, a wrapped one too."""
         return self._extend(X, y)
 
-    def predict(self, X: Any) -> Array:
+    def predict(self, X: Points) -> FloatArray:
         """The value of each row, (m,)."""
         queries = self._queries(X)
         return self.store_.regress(queries, **self._rule())

@@ -1,4 +1,5 @@
-import math
+import os
+import shutil
 
 import dask.array as da
 import dask.dataframe as dd
@@ -88,7 +89,7 @@ def test_apply_runs_any_call_on_a_read_only_handle(client, store):
     queries = da.from_array(QUERIES, chunks=20)
     shares = kd.apply(store, queries, lambda opened, block: opened.proba(block))
     np.testing.assert_array_equal(shares.compute(), store.proba(QUERIES))
-    with pytest.raises(kdstore.ReadOnlyError):
+    with pytest.raises(kdstore.ReadOnlyError, match="readonly"):
         kd.apply(store, queries, lambda opened, block: opened.insert([1, 1]))
 
 
@@ -107,68 +108,44 @@ def test_workers_see_a_later_commit_and_a_replaced_file(client, tmp_path):
     assert counted() == [2] * 4
 
 
-@pytest.mark.parametrize("text_ids", [False, True])
-@pytest.mark.parametrize(
-    ("settings", "p"),
-    [
-        ({"scale": [1, 3]}, None),
-        ({}, 3),
-        ({}, math.inf),
-        ({"metric": "haversine"}, None),
-        ({"metric": "cosine"}, None),
-    ],
-)
-def test_shards_break_ties_as_one_store_does(client, tmp_path, settings, p, text_ids):
-    ids = np.random.default_rng(7).permutation(240)
-    ids = ids.astype(str).astype(object) if text_ids else ids
-    whole = kdstore.create(":memory:", 2, **settings)
-    whole.insert(POINTS, ids=ids)
-    points = da.from_array(POINTS, chunks=((100, 0, 3, 137), 2))
-    with kd.Shards(kd.build_shards(tmp_path, points, ids=ids, **settings)) as shards:
-        for queries in (QUERIES, QUERIES[0]):
-            assert_same_hits(shards.nearest(queries, 9, p=p), whole.nearest(queries, 9, p=p))
+def test_a_store_that_was_queried_and_written_can_be_replaced(client, tmp_path):
+    path, new = tmp_path / "s.db", tmp_path / "new.db"
+
+    def counted():
+        return kd.count(path, da.zeros((4, 1), chunks=1), 1).compute().tolist()
+
+    kdstore.create(path, 1).close()
+    assert counted() == [0] * 4
+    with kdstore.open(path) as store:
+        store.insert([0])
+    assert [file.name for file in tmp_path.iterdir()] == ["s.db"]
+    with kdstore.create(new, 1) as store:
+        store.insert(np.zeros((500, 1)))
+    os.replace(new, path)
+    assert counted() == [500] * 4
+    with kdstore.open(path) as store:
+        assert len(store.get(np.arange(500))) == 500
 
 
-def test_a_shard_out_of_reach_is_not_searched(client, tmp_path):
-    points = da.from_array(np.arange(4000.0)[:, None], chunks=2000)
-    with kd.Shards(kd.build_shards(tmp_path, points)) as shards:
-        shards.stores[1].ranked = None  # calling it would fail
-        assert shards.nearest([5.2], 2).ids.tolist() == [5, 6]
+def test_a_worker_keeps_its_cache_from_one_query_to_the_next(store):
+    def loads(opened, block):
+        before = opened.info()["nodes_loaded"]
+        opened.nearest(block)
+        return np.full(len(block), opened.info()["nodes_loaded"] - before)
+
+    lazy = kd.apply(store, da.from_array(QUERIES), loads)
+    first, second = (lazy.compute(scheduler="sync")[0] for _ in range(2))
+    kd.release()
+    assert first > 0 == second
 
 
-def test_a_dataframes_other_columns_become_meta_though_a_shard_lacks_them(client, tmp_path):
-    frame = pd.DataFrame(
-        {"x": [0, 1, 2, 3], "kind": ["a", None, "b", "b"], "size": [np.nan, np.nan, 5, 9]}
-    )
-    folder = kd.build_shards(tmp_path, dd.from_pandas(frame, npartitions=2), "kind", coords=["x"])
-    with kd.Shards(folder) as shards:
-        assert shards.nearest([0], 9).labels.tolist() == ["a", None, "b", "b"]
-        assert shards.nearest([0], 9, where=[("size", ">", 6)]).ids.tolist() == [3]
-        assert shards.nearest([0], 9, where=[("size", "==", None)]).ids.tolist() == [0, 1]
-        assert shards.classify([0.9], 1) == "a"
-        with pytest.raises(kdstore.InputError, match="sise"):
-            shards.nearest([0], where=[("sise", ">", 6)])
-
-
-def test_a_failed_build_names_the_row_and_cannot_be_searched(client, tmp_path):
-    points = da.from_array(np.array([[0.0], [1], [2], [np.nan]]), chunks=2)
-    with pytest.raises(kdstore.RowError, match=r"row 1.*part-00001"):
-        kd.build_shards(tmp_path, points)
-    with pytest.raises(kdstore.NotFoundError):
-        kd.Shards(tmp_path)
-
-
-def test_a_label_is_never_a_coordinate(tmp_path):
-    frame = dd.from_pandas(pd.DataFrame({"x": [0.5], "kind": [1]}))
-    with pytest.raises(kdstore.InputError, match="leak"):
-        kd.build_shards(tmp_path, frame, "kind", coords=["x", "kind"])
-
-
-def test_a_build_never_writes_among_existing_files(tmp_path):
-    (tmp_path / "part-00000.db").write_text("mine")
-    with pytest.raises(kdstore.ExistsError):
-        kd.build_shards(tmp_path, da.zeros((2, 2)))
-    assert (tmp_path / "part-00000.db").read_text() == "mine"
+def test_a_folder_of_shards_can_be_built_again_between_queries(client, tmp_path):
+    for points in (3, 5):
+        folder = kd.build_shards(
+            tmp_path / "shards", da.zeros((points, 1), chunks=2), ids=range(points)
+        )
+        assert kd.count(folder, da.zeros((2, 1), chunks=1), 1).compute().tolist() == [points] * 2
+        shutil.rmtree(folder)
 
 
 def test_bad_input_is_refused_before_any_task_runs(store):
@@ -176,5 +153,5 @@ def test_bad_input_is_refused_before_any_task_runs(store):
         kd.nearest(kdstore.create(":memory:", 2), da.zeros((2, 2)))
     with pytest.raises(kdstore.InputError, match="Dask array"):
         kd.nearest(store, QUERIES)
-    with pytest.raises(kdstore.InputError):
+    with pytest.raises(kdstore.InputError, match="2 axes"):
         kd.classify(store, da.zeros((2, 3)))

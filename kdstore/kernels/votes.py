@@ -1,13 +1,17 @@
 """Kernels that turn lists of neighbours into votes and averages.
 
-Query i's neighbours lie at offsets[i]:offsets[i + 1], nearest first. A *stop* c is the part of
-that list with rank below ks[c] and distance within radii[c]. Stops never shrink, so one walk
+Query i's neighbours lie at offsets[i]:offsets[i + 1], nearest first. A *cutoff* c is the part of
+that list with rank below ks[c] and distance within radii[c]. Cutoffs never shrink, so one walk
 down the list answers all of them, which is how cross-validation scores every k at once.
 """
 
 import math
+import sys
 
 from kdstore.kernels.engine import Array, helper, kernel
+
+LARGEST = sys.float_info.max
+SHRINK = 2.0**-64  # no sum of values overflows once they are multiplied by this
 
 
 @helper
@@ -19,7 +23,7 @@ def weight(distance: float, nearest: float, by_distance: bool) -> float:
 
 
 @kernel
-def elect(
+def majority_vote(
     offsets: Array,
     distances: Array,
     labels: Array,
@@ -31,7 +35,7 @@ def elect(
     winners: Array,
     shares: Array,
 ) -> None:
-    """Write each stop's winning label (-1 for none) and its share of the vote.
+    """Write each cutoff's winning label (-1 for none) and its share of the vote.
 
     `tally` (all zero) and `first` are scratch, with a place for each label.
     """
@@ -40,8 +44,8 @@ def elect(
         at = start
         leader = -1
         total = 0.0
-        for stop in range(len(ks)):
-            while at < end and at - start < ks[stop] and distances[at] <= radii[stop]:
+        for cutoff in range(len(ks)):
+            while at < end and at - start < ks[cutoff] and distances[at] <= radii[cutoff]:
                 label = labels[at]
                 if tally[label] == 0.0:
                     first[label] = at
@@ -56,14 +60,14 @@ def elect(
                 ):
                     leader = label
                 at += 1
-            winners[query, stop] = leader
-            shares[query, stop] = tally[leader] / total if leader >= 0 else 0.0
+            winners[query, cutoff] = leader
+            shares[query, cutoff] = tally[leader] / total if leader >= 0 else 0.0
         for seen in range(start, at):
             tally[labels[seen]] = 0.0
 
 
 @kernel
-def average(
+def weighted_mean(
     offsets: Array,
     distances: Array,
     values: Array,
@@ -72,23 +76,28 @@ def average(
     radii: Array,
     means: Array,
 ) -> None:
-    """Write each stop's weighted mean value, or NaN if it holds no neighbour."""
+    """Write each cutoff's weighted mean value, or NaN if it holds no neighbour."""
     for query in range(len(offsets) - 1):
         start, end = offsets[query], offsets[query + 1]
         at = start
         weighted = 0.0
+        shrunk = 0.0
         total = 0.0
-        for stop in range(len(ks)):
-            while at < end and at - start < ks[stop] and distances[at] <= radii[stop]:
+        for cutoff in range(len(ks)):
+            while at < end and at - start < ks[cutoff] and distances[at] <= radii[cutoff]:
                 vote = weight(distances[at], distances[start], by_distance)
                 weighted += vote * values[at]
+                shrunk += vote * values[at] * SHRINK
                 total += vote
                 at += 1
-            means[query, stop] = weighted / total if at > start else math.nan
+            mean = weighted / total if at > start else math.nan
+            if math.isinf(mean):
+                mean = max(-LARGEST, min(shrunk / total / SHRINK, LARGEST))
+            means[query, cutoff] = mean
 
 
 @kernel
-def apportion(
+def class_probabilities(
     offsets: Array, distances: Array, columns: Array, by_distance: bool, shares: Array
 ) -> None:
     """Write every class's share of each query's vote into `shares`, which starts at zero."""

@@ -1,167 +1,137 @@
-"""Who is held out together, and finding a stored point's neighbours among the rest.
+"""Finding each stored point's neighbours outside its own unit.
 
-Leave-one-out, groups and folds differ only in the *unit* that a point belongs to: itself, its
-group or its fold. No tree is built for a fold. A search asks for a few more neighbours than it
-needs and drops those in the query's own unit.
+No tree is built for a fold. A search asks for a few more neighbours than it needs, drops those in
+the query's own unit, and asks for more if too few are left.
+
+Deep inside a large unit that would fetch the whole unit for each of its points. So such points
+wait until the end. Their units are then halved again and again, and a point searches only the
+halves that it is not in, which between them hold every other unit once.
 """
 
-import hashlib
 import math
 from collections.abc import Iterable, Iterator
-from functools import partial
-from typing import Any, NamedTuple
 
 import numpy as np
 
-from kdstore.errors import InputError
 from kdstore.kernels.engine import Array
 from kdstore.kernels.ragged import offsets_of
-from kdstore.learning.votes import Rule, Search, Voters, batches
+from kdstore.learning.folds import Units
+from kdstore.learning.prediction import first_run, search_in_runs
+from kdstore.learning.source import Examples, ExampleSource, Rule, Scope, Subset, Voters
 
-# Leaving a unit out of a search builds a tree of the rest. A point of that tree costs about as
-# much as finding this many neighbours.
-EXCLUSION_COST = 20
+SMALL_UNIT = 128  # searching past this many points costs about as much as searching the halves
 
-
-class Examples(NamedTuple):
-    """A run of stored points that have a label (or value), in order of key."""
-
-    keys: Array
-    ids: Array
-    points: Array
-    truth: Array  # label codes, or values
-
-    def take(self, rows: Array) -> "Examples":
-        return Examples(*(column[rows] for column in self))
+HeldOut = Iterator[tuple[Examples, Voters]]
 
 
-class Units:
-    """Leave-one-out: each point is a unit by itself."""
+class Holdout:
+    """One pass over stored points. With no `units`, each point is held out alone."""
 
-    share = 0.0  # the part of a point's neighbours expected in its own unit
+    def __init__(
+        self, source: ExampleSource, rule: Rule, scope: Scope, units: Units | None = None
+    ) -> None:
+        self._source, self._rule, self._scope, self._units = source, rule, scope, units
+        self.copies = 0  # points so far that have another at distance 0
+        self._large_units = np.empty(0, np.int64)
+        if units is not None:
+            names, sizes = np.unique(units.units, return_counts=True)
+            self._large_units = names[sizes > SMALL_UNIT]
 
-    def of(self, keys: Array) -> Array:
-        return keys
+    def neighbors(self, stream: Iterable[Examples]) -> HeldOut:
+        """Yield each point of `stream` once, with its voters. A list may run past the rule's k."""
+        waiting = [np.empty(0, np.int64)]
+        for examples in stream:
+            yield from self._search_ever_wider(examples, waiting)
+        keys = np.sort(np.concatenate(waiting))
+        if self._units is not None and len(keys):
+            yield from self._search_halves(keys, self._units)
 
-    def crowds(self, units: Array, width: int) -> Iterator[tuple[Array, Array]]:
-        """The units that are cheaper to leave out of a search than to search past.
+    def _unit_of(self, keys: Array) -> Array:
+        return keys if self._units is None else self._units.of(keys)
 
-        `units` has one entry for each query that `width` neighbours left short. Yields the
-        positions of a unit's queries in it, and the keys of all that unit's members.
-        """
-        return iter(())
+    def _search_ever_wider(self, examples: Examples, waiting: list[Array]) -> HeldOut:
+        """Yield the points that this is cheap for, and add the keys of the others to `waiting`."""
+        k = self._rule.k
+        width = first_width = k and _first_width(k, self._units.share if self._units else 0)
+        budget = len(examples.keys) * (first_width or 0)
+        while len(examples.keys):
+            short = np.zeros(len(examples.keys), bool)
+            wider = self._rule._replace(k=width)
+            for run, found in search_in_runs(self._source, examples.points, wider, self._scope):
+                if width == first_width:
+                    self.copies += _count_copies(found)
+                asked = examples.take(run)
+                done, voters = self._drop_own_unit(asked.keys, found, width)
+                short[run] = ~done
+                yield asked.take(done), voters
+            if width is None:
+                return
+            width, examples = 2 * width, examples.take(short)
+            if len(examples.keys) * width > budget:
+                deep = np.isin(self._unit_of(examples.keys), self._large_units)
+                waiting.append(examples.keys[deep])
+                examples = examples.take(~deep)
 
+    def _drop_own_unit(self, keys: Array, found: Voters, width: int | None) -> tuple[Array, Voters]:
+        """Which queries have enough neighbours in other units, and those neighbours."""
+        counts = np.diff(found.offsets)
+        outside = self._unit_of(found.keys) != np.repeat(self._unit_of(keys), counts)
+        kept = np.diff(offsets_of(outside)[found.offsets])
+        done = kept >= (self._rule.k or 0)
+        if width is not None:
+            done |= counts < width  # a search that came back less than full has seen every point
+        return done, found.take(outside & np.repeat(done, counts), offsets_of(kept[done]))
 
-class ListedUnits(Units):
-    """Groups or folds: the point keys[i] is in units[i]. Keys ascend."""
+    def _search_halves(self, waiting: Array, units: Units) -> HeldOut:
+        def subset(keys: Array) -> Subset:
+            return self._source.subset(keys, self._rule, self._scope)
 
-    def __init__(self, keys: Array, units: Array, share: float = 0.0) -> None:
-        self.keys, self.units, self.share = keys, units, share
-        self._gapless = int(keys[-1]) - int(keys[0]) == len(keys) - 1
+        def descend(keys: Array, names: Array, others: list[Subset]) -> HeldOut:
+            """`keys` are the members of the units `names`, and `others` hold all other points."""
+            if len(names) == 1:
+                yield from self._search_subsets(keys[_among(keys, waiting)], others)
+                return
+            middle = len(names) // 2
+            low = units.of(keys) < names[middle]
+            yield from descend(keys[low], names[:middle], [*others, subset(keys[~low])])
+            yield from descend(keys[~low], names[middle:], [*others, subset(keys[low])])
 
-    def of(self, keys: Array) -> Array:
-        if self._gapless:  # the usual case, and many times faster than a binary search
-            return self.units[keys - self.keys[0]]
-        return self.units[np.searchsorted(self.keys, keys)]
+        names = np.unique(units.of(waiting))
+        inside = np.isin(units.units, names)
+        rest = [] if inside.all() else [subset(units.keys[~inside])]
+        yield from descend(units.keys[inside], names, rest)
 
-    def crowds(self, units: Array, width: int) -> Iterator[tuple[Array, Array]]:
-        names, queries = np.unique(units, return_counts=True)
-        for name in names[queries * width > EXCLUSION_COST * len(self.keys)]:
-            yield np.flatnonzero(units == name), self.keys[self.units == name]
-
-
-def digests(names: Iterable[bytes]) -> Array:
-    """64 bits for each name, so that a group costs the same however long its name is."""
-    hashed = b"".join(hashlib.blake2b(name, digest_size=8).digest() for name in names)
-    return np.frombuffer(hashed, "<i8")
-
-
-def point_groups(points: Array) -> Array:
-    return digests(row.tobytes() for row in points + 0.0)  # adding 0.0 turns -0.0 into 0.0
-
-
-def field_groups(keys: Array, cells: Iterable[Any]) -> Array:
-    """Equal cells make a group. A point that lacks the field is a group by itself."""
-
-    def name(key: int, cell: Any) -> bytes:
-        if cell is None or cell != cell:
-            return b"#%d" % key
-        return ascii(int(cell) if isinstance(cell, float) and cell.is_integer() else cell).encode()
-
-    return digests(map(name, keys.tolist(), cells))
-
-
-def deal(strata: Array, folds: int, rng: "np.random.Generator") -> Array:
-    """A fold for each item: shuffled, then dealt like cards, one stratum after another."""
-    order = rng.permutation(len(strata))
-    order = order[np.argsort(strata[order], kind="stable")]
-    dealt = np.empty(len(strata), np.min_scalar_type(folds))
-    dealt[order] = np.resize(np.arange(folds, dtype=dealt.dtype), len(strata))
-    return dealt
-
-
-def divide(
-    keys: Array, strata: Array, groups: Array | None, folds: int | None, rng: "np.random.Generator"
-) -> Units:
-    """The units for folds of points, for groups, or for folds of whole groups."""
-    if groups is not None and groups.min() == groups.max():
-        raise InputError(
-            "all the points are in one group, so none is left to vote; choose another group"
-        )
-    if folds is None:
-        return Units() if groups is None else ListedUnits(keys, groups)
-    member_of: Array | slice = slice(None)
-    if groups is not None:
-        _, firsts, member_of = np.unique(groups, return_index=True, return_inverse=True)
-        strata = strata[firsts]
-    if folds > len(strata):
-        raise InputError(
-            f"folds is {folds}, but there are only {len(strata)} "
-            f"{'points' if groups is None else 'groups'} to share among them; ask for fewer"
-        )
-    return ListedUnits(keys, deal(strata, folds, rng)[member_of], 1 / folds)
-
-
-def held_out(
-    search: Search, units: Units, examples: Examples, rule: Rule, copied: Array | None = None
-) -> Iterator[tuple[Array, Voters]]:
-    """Yield (rows of `examples`, their neighbours outside their own unit), each row once.
-
-    A list may run past rule.k. `copied` is set for rows with another point at distance 0.
-    """
-    own = units.of(examples.keys)
-    rows = np.arange(len(own))
-    width = None if rule.k is None else _first_width(rule.k, units.share)
-    retried = False
-    while len(rows):
-        short = []
-        for run, found in batches(search, examples.points[rows], rule._replace(k=width)):
-            asked, counts = rows[run], np.diff(found.offsets)
-            if copied is not None:
-                several = counts > 1
-                copied[asked[several]] = found.distances[found.offsets[:-1][several] + 1] == 0
-            keep = units.of(found.keys) != np.repeat(own[asked], counts)
-            kept = np.diff(offsets_of(keep)[found.offsets])
-            # A search that came back less than full has seen every point there is.
-            done = kept >= 0 if width is None else (kept >= rule.k) | (counts < width)
-            keep &= np.repeat(done, counts)
-            yield asked[done], Voters(offsets_of(kept[done]), *(flat[keep] for flat in found[1:]))
-            short.append(asked[~done])
-        rows = np.concatenate(short)
-        if width is None:
-            return
-        if retried:
-            waiting = np.ones(len(rows), bool)
-            for places, members in units.crowds(own[rows], width):
-                waiting[places] = False
-                asked = rows[places]
-                outside = partial(search, without=members)
-                for run, found in batches(outside, examples.points[asked], rule):
-                    yield asked[run], found
-            rows = rows[waiting]
-        width, retried = 2 * width, True
+    def _search_subsets(self, keys: Array, subsets: list[Subset]) -> HeldOut:
+        step = max(1, first_run(self._rule) // len(subsets))
+        for examples in self._source.scan_examples(self._scope, keys):
+            for start in range(0, len(examples.keys), step):
+                asked = examples.take(slice(start, start + step))
+                merged = _merge([part.ranked(asked.points) for part in subsets], self._rule.k)
+                yield asked, merged._replace(distances=subsets[0].report(merged.distances))
 
 
 def _first_width(k: int, share: float) -> int:
     """Room for the point itself and its unit's share, with enough over that few fall short."""
     return 1 + math.ceil((k + 1.5 * math.sqrt(k * share)) / (1 - share)) if share else k + 1
+
+
+def _count_copies(found: Voters) -> int:
+    """How many stored points found a second neighbour at distance 0. The first is their own."""
+    starts = found.offsets[:-1][np.diff(found.offsets) > 1]
+    return int(np.count_nonzero(found.distances[starts + 1] == 0))
+
+
+def _among(keys: Array, ascending: Array) -> Array:
+    """`np.isin`, at a cost that doesn't grow with `ascending`."""
+    return ascending.take(np.searchsorted(ascending, keys), mode="clip") == keys
+
+
+def _merge(parts: list[Voters], k: int | None) -> Voters:
+    """The k best of several answers, in each of which all lists are equally long."""
+    queries = len(parts[0].offsets) - 1
+    sums = np.hstack([part.distances.reshape(queries, -1) for part in parts])
+    keys = np.hstack([part.keys.reshape(queries, -1) for part in parts])
+    targets = np.hstack([part.targets.reshape(queries, -1) for part in parts])
+    best = np.lexsort((keys, sums))[:, :k]
+    sums, keys, targets = (np.take_along_axis(a, best, 1).ravel() for a in (sums, keys, targets))
+    return Voters(np.arange(queries + 1) * best.shape[1], sums, keys, targets, parts[0].decode)

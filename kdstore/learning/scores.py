@@ -1,17 +1,45 @@
 """Scores of predictions against the truth, for labels and for values."""
 
 import math
-from functools import cached_property
+import sys
+from collections.abc import Sequence
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 
-from kdstore.errors import InputError, RowError, require
+from kdstore.display import Columns, Tabular, cached
+from kdstore.errors import InputError, RowError
 from kdstore.kernels.engine import Array
+from kdstore.typing import FloatArray, IntArray, LabelArray, Target
 
 
-class LabelScores:
+class Scores(Tabular):
+    """What `evaluate` gives: `LabelScores` or `ValueScores`, as `target` says.
+
+    Which one can depend on the store, so the measures of both are declared here for type checkers.
+    """
+
+    target: Target
+    points: int
+    unanswered: int
+    truth: LabelArray | FloatArray
+    predicted: LabelArray | FloatArray
+    # For labels
+    accuracy: float
+    correct: int
+    classes: LabelArray
+    precision: FloatArray
+    recall: FloatArray
+    support: IntArray
+    confusion: cached[IntArray]
+    # For values
+    rmse: float
+    mae: float
+    r2: float
+
+
+class LabelScores(Scores):
     """How well labels were predicted. A query with no answer counts as wrong.
 
     `classes` is every label that was true or predicted, sorted. `precision`, `recall`, `support`
@@ -20,8 +48,9 @@ class LabelScores:
 
     target = "label"
 
-    def __init__(self, truth: list[Any], predicted: list[Any]) -> None:
-        names = sorted({*truth, *predicted} - {None})
+    def __init__(self, truth: Sequence[int | str], predicted: Sequence[int | str | None]) -> None:
+        self.truth, self.predicted = np.array(truth, object), np.array(predicted, object)
+        names = sorted(name for name in {*truth, *predicted} if name is not None)
         self.classes = np.array(names, object if isinstance(names[0], str) else np.int64)
         place = {None: -1} | {name: at for at, name in enumerate(names)}
         true, said = (np.array([place[name] for name in side]) for side in (truth, predicted))
@@ -35,49 +64,95 @@ class LabelScores:
         self.precision = right / np.bincount(self._said, minlength=len(names)).clip(1)
         self.recall = right / self.support.clip(1)
 
-    @cached_property
-    def confusion(self) -> Array:
+    @cached
+    def confusion(self) -> IntArray:
         """Counts by true class (row) and predicted class (column). Built when first read."""
         size = len(self.classes)
         return np.bincount(self._true * size + self._said, minlength=size**2).reshape(size, size)
 
-    def to_pandas(self) -> Any:
-        """One row for each class."""
-        columns = {name: getattr(self, name) for name in ("precision", "recall", "support")}
-        return require("pandas", "pandas").DataFrame({"label": self.classes, **columns})
+    def _columns(self) -> Columns:
+        measures = {name: getattr(self, name) for name in ("precision", "recall", "support")}
+        return {"label": self.classes, **measures}
 
     def __repr__(self) -> str:
         return f"LabelScores(accuracy={self.accuracy:.6g}, {self.correct} of {self.points} right)"
 
 
-class ValueScores:
+class ValueScores(Scores):
     """How well values were predicted, over the queries that got an answer (NaN if none did)."""
 
     target = "value"
 
-    def __init__(self, truth: Array, predicted: Array) -> None:
+    def __init__(self, truth: FloatArray, predicted: FloatArray) -> None:
+        self.truth, self.predicted = truth, predicted
         answered = ~np.isnan(predicted)
         self.points = len(truth)
         self.unanswered = len(truth) - int(answered.sum())
         self.rmse = self.mae = self.r2 = math.nan
         if answered.any():
-            errors = predicted[answered] - truth[answered]
-            squared, spread = float(np.square(errors).mean()), float(truth[answered].var())
-            self.rmse = math.sqrt(squared)
-            self.mae = float(np.abs(errors).mean())
+            truth, predicted = truth[answered], predicted[answered]
+            self.rmse = float(SquaredErrors().add(predicted, truth).rmse())
+            self.mae = 2 * safe_mean(np.abs(predicted / 2 - truth / 2))
+            spread = float(SquaredErrors().add(truth, safe_mean(truth)).rmse())
             # A constant truth has no variance to explain: 1 if it was met, else 0.
-            self.r2 = 1 - squared / spread if spread else float(squared == 0)
+            ratio = self.rmse / spread if spread else float(self.rmse > 0)
+            self.r2 = 1 - ratio * ratio
 
-    def to_pandas(self) -> Any:
-        """One row."""
+    def _columns(self) -> Columns:
         names = ("rmse", "mae", "r2", "points", "unanswered")
-        return require("pandas", "pandas").DataFrame([{n: getattr(self, n) for n in names}])
+        return {name: [getattr(self, name)] for name in names}
 
     def __repr__(self) -> str:
         return f"ValueScores(rmse={self.rmse:.6g}, mae={self.mae:.6g}, r2={self.r2:.6g})"
 
 
-def truth_cells(truth: Any, queries: int) -> list[Any]:
+def merge_scores(parts: Sequence[Scores]) -> Scores:
+    """The scores of several calls of `evaluate` for one target, as if they had been one call."""
+    if len({part.target for part in parts}) != 1:
+        raise InputError("give one or more scores to merge, all for labels or all for values")
+    truth: Array = np.concatenate([part.truth for part in parts])
+    predicted: Array = np.concatenate([part.predicted for part in parts])
+    if parts[0].target == "value":
+        return ValueScores(truth, predicted)
+    return LabelScores(truth.tolist(), predicted.tolist())
+
+
+class SquaredErrors:
+    """A running sum for each column, in a unit so near its largest error that none overflows."""
+
+    def __init__(self) -> None:
+        self._count = 0
+        self._total, self._unit = np.zeros(()), np.array(sys.float_info.min)
+
+    def add(self, predicted: Array, truth: Array | float) -> "SquaredErrors":
+        """Count in some more rows."""
+        halves = predicted / 2 - truth / 2  # a whole error can be past the largest float
+        unit = np.maximum(self._unit, _unit_for(halves))
+        self._total = self._total * (self._unit / unit) ** 2 + np.square(halves / unit).sum(axis=0)
+        self._unit = unit
+        self._count += len(halves)
+        return self
+
+    def rmse(self) -> Array:
+        """The root of the mean, for each column."""
+        with np.errstate(over="ignore"):
+            return 2 * np.sqrt(self._total / self._count) * self._unit
+
+
+def safe_mean(numbers: Array) -> float:
+    """The mean, even where the sum would overflow."""
+    unit = _unit_for(numbers)
+    scaled = numbers / unit
+    return float(scaled.mean().clip(scaled.min(), scaled.max()) * unit)
+
+
+def _unit_for(numbers: Array) -> Array:
+    """The power of two just below each column's largest size. Dividing by it rounds nothing."""
+    _, exponents = np.frexp(np.abs(numbers).max(axis=0, initial=sys.float_info.min))
+    return np.ldexp(0.5, exponents)
+
+
+def truth_cells(truth: object, queries: int) -> list[Any]:
     """The truth as Python objects, one for each query."""
     cells = np.atleast_1d(np.asarray(truth, dtype=object))
     if cells.shape != (queries,):

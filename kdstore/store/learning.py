@@ -1,138 +1,142 @@
-"""The Store's predictions and their scoring: checks the input, then calls kdstore.learning."""
+"""The Store's predictions, and the methods that make it a source for `kdstore.learning`."""
 
+import functools
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import Unpack, overload
 
 import numpy as np
 
-from kdstore.errors import InputError, ReadOnlyError, suggestion
+from kdstore.errors import ReadOnlyError
+from kdstore.kernels.distance import AS_IS
 from kdstore.kernels.engine import Array
-from kdstore.learning import holdout, scores, tuning, votes
-from kdstore.learning.holdout import Examples, Units
-from kdstore.learning.scores import LabelScores, ValueScores
-from kdstore.learning.suspects import Suspects, find_suspects
-from kdstore.learning.tuning import Tuning
-from kdstore.learning.votes import Rule, Voters
-from kdstore.store import validate
-from kdstore.store.filters import Where, aliases
+from kdstore.learning import Scores, Suspects, Tuning, prediction, tuning
+from kdstore.learning.source import Examples, Options, Rule, Scope, Settings, Subset, Voters
+from kdstore.learning.suspects import find_suspects
+from kdstore.storage import points as table
+from kdstore.storage.points import Columns
+from kdstore.store import filters, rules
+from kdstore.store.lexicon import word_array
 from kdstore.store.queries import Queries
+from kdstore.store.reads import INDEXED
+from kdstore.store.results import NeighborLists
+from kdstore.store.searches import ALL, Ask
 from kdstore.store.writes import Writes
-
-Progress = Callable[[int, int], None]
-
-
-class _Search:
-    """Searches among the points that have a label, or among those that have a value."""
-
-    decode: Callable[[Array], Array]  # label codes to labels; the first search sets it
-
-    def __init__(self, store: Queries, target: str, where: Where, workers: int | None) -> None:
-        self.store, self.target, self.where, self.workers = store, target, where, workers
-        self.found_any = False
-
-    def __call__(self, points: Array, **reach: Any) -> Voters:
-        found, self.decode = self.store._voters(
-            points, self.target, where=self.where, workers=self.workers, **reach
-        )
-        self.found_any |= len(found.keys) > 0
-        targets = found.labels if self.target == "label" else found.values
-        return Voters(found.offsets, found.distances, found.keys, targets)
-
-    def answers(self, voters: Voters, weights: str) -> Array:
-        """The label or value that each list of voters predicts."""
-        predicted = votes.predict(voters, self.target, weights)[:, 0]
-        return self.decode(predicted) if self.target == "label" else predicted
+from kdstore.tree import edit
+from kdstore.tree.job import Found
+from kdstore.tree.tree import Tree
+from kdstore.typing import (
+    FloatArray,
+    LabelArray,
+    Labels,
+    Point,
+    Points,
+    Target,
+    Values,
+    Weights,
+    Where,
+)
 
 
 class Learning(Queries, Writes):
     """Classification, regression and cross-validation over the stored points."""
 
+    @overload
+    def classify(
+        self, q: Point, k: int | None = None, **options: Unpack[Options]
+    ) -> int | str | None: ...
+    @overload
+    def classify(
+        self, q: Points, k: int | None = None, **options: Unpack[Options]
+    ) -> LabelArray: ...
     def classify(
         self,
-        q: Any,
+        q: Point | Points,
         k: int | None = None,
         *,
         radius: float | None = None,
-        weights: str | None = None,
+        weights: Weights | None = None,
         p: float | None = None,
         where: Where = None,
         workers: int | None = None,
-    ) -> Any:
+    ) -> object:
         """The label that the neighbours vote for: one for a point (d,), (m,) for a batch (m, d).
 
         The voters are the `k` nearest labelled points, those within `radius`, or the k nearest
         within it. A tie goes to the tied class with the nearest member; no voter gives None.
         What is not given comes from the settings that `tune` saved, else k=5 and "uniform".
         """
-        return self._predict(q, "label", self._rule(k, radius, p, weights), where, workers)
+        rule = rules.checked_rule(self.saved, self.metric, k, radius, p, weights)
+        return prediction.predict(self, q, rule, Scope("label", where, workers))
 
+    @overload
+    def regress(self, q: Point, k: int | None = None, **options: Unpack[Options]) -> float: ...
+    @overload
+    def regress(
+        self, q: Points, k: int | None = None, **options: Unpack[Options]
+    ) -> FloatArray: ...
     def regress(
         self,
-        q: Any,
+        q: Point | Points,
         k: int | None = None,
         *,
         radius: float | None = None,
-        weights: str | None = None,
+        weights: Weights | None = None,
         p: float | None = None,
         where: Where = None,
         workers: int | None = None,
-    ) -> Any:
+    ) -> object:
         """The neighbours' mean value, or NaN if there is none. Otherwise as `classify`."""
-        return self._predict(q, "value", self._rule(k, radius, p, weights), where, workers)
+        rule = rules.checked_rule(self.saved, self.metric, k, radius, p, weights)
+        return prediction.predict(self, q, rule, Scope("value", where, workers))
 
     def proba(
         self,
-        q: Any,
+        q: Point | Points,
         k: int | None = None,
         *,
         radius: float | None = None,
-        weights: str | None = None,
+        weights: Weights | None = None,
         p: float | None = None,
         where: Where = None,
         workers: int | None = None,
-    ) -> Array:
+    ) -> FloatArray:
         """Each class's share of `classify`'s vote, (c,) or (m, c), in the order of `classes`.
 
         A query with no voter gets zeros.
         """
-        points, single = self._queries(q)
-        with self.snapshot():
-            rule = self._rule(k, radius, p, weights)
-            _, codes = self._class_codes()
-            if not len(codes):
-                self._refuse_if_bare("label")
-            shares = np.zeros((len(points), len(codes)))
-            for run, voters in votes.batches(_Search(self, "label", where, workers), points, rule):
-                votes.apportion(voters, rule.weights, codes, shares[run])
-        return shares[0] if single else shares
+        rule = rules.checked_rule(self.saved, self.metric, k, radius, p, weights)
+        return prediction.probabilities(self, q, rule, Scope("label", where, workers))
 
     def evaluate(
-        self, q: Any, truth: Any, k: int | None = None, *, target: str | None = None, **rule: Any
-    ) -> LabelScores | ValueScores:
+        self,
+        q: Point | Points,
+        truth: Labels | Values,
+        k: int | None = None,
+        *,
+        target: Target | None = None,
+        radius: float | None = None,
+        weights: Weights | None = None,
+        p: float | None = None,
+        where: Where = None,
+        workers: int | None = None,
+    ) -> Scores:
         """Score predictions for `q` (m, d) against `truth` (m,). Takes `classify`'s options.
 
         `target` is "label" or "value". By default it is whichever the store has; if it has
         both, floats in `truth` mean values.
         """
-        points, _ = self._queries(q)
-        cells = scores.truth_cells(truth, len(points))
-        with self.snapshot():
-            if not len(self):
-                raise InputError("the store is empty, so it predicts nothing; insert points first")
-            floats = any(isinstance(cell, float | np.floating) for cell in cells)
-            if self._target(target, "value" if floats else "label") == "value":
-                return ValueScores(scores.true_values(cells), self.regress(points, k, **rule))
-            labels = scores.true_labels(cells, self.label_type)
-            return LabelScores(labels, self.classify(points, k, **rule).tolist())
+        rule = rules.checked_rule(self.saved, self.metric, k, radius, p, weights)
+        target = None if target is None else rules.checked_target(target)
+        return prediction.evaluate(self, q, truth, rule, target, where, workers)
 
     def tune(
         self,
         *,
-        target: str | None = None,
+        target: Target | None = None,
         k: int | Iterable[int] | None = None,
         radius: float | Iterable[float] | None = None,
         p: float | Iterable[float] | None = None,
-        weights: str | Iterable[str] | None = None,
+        weights: Weights | Iterable[Weights] | None = None,
         folds: int | None = None,
         group: str | None = None,
         sample: int | None = None,
@@ -140,7 +144,7 @@ class Learning(Queries, Writes):
         save: bool = False,
         where: Where = None,
         workers: int | None = None,
-        progress: Progress | None = None,
+        progress: Callable[[int, int], object] | None = None,
     ) -> Tuning:
         """Cross-validate each `k` and each `radius`, with every `p` and `weights`.
 
@@ -149,42 +153,17 @@ class Learning(Queries, Writes):
         coordinates, whose members are held out together. `sample` scores only that many
         points, though all vote. `where` narrows both. `save` makes the winner the default.
         """
-        if k is None and radius is None:
-            k = tuning.DEFAULT_KS
-        rules = tuning.candidates(
-            _each("k", k, lambda one: validate.count("k", one)),
-            _each("radius", radius, validate.radius),
-            _each("p", p, self._order_or_none) or [None],
-            _each("weights", weights, checked_weights) or ["uniform"],
-        )
-        folds = None if folds is None else validate.count("folds", folds, least=2)
-        sample = None if sample is None else validate.count("sample", sample)
-        rng = np.random.default_rng(validate.count("seed", seed, least=0))
+        plan = rules.checked_plan(self.metric, k, radius, p, weights, folds, group, sample, seed)
         if save and self.readonly:
             raise ReadOnlyError(
                 f"{self.path} is open read-only, so the winner can't be saved; "
                 "open it for writing, or leave out save"
             )
-        with self.snapshot():
-            target = self._target(target, "label")
-            total = self._holding(target, where)
-            if total < 2:
-                raise InputError(
-                    f"cross-validation needs at least 2 points with a {target}, and found {total}"
-                )
-            units = self._units(target, where, total, group, folds, rng)
-            mean = 0.0
-            if target == "value" and radius is not None:
-                mean = sum(run.truth.sum() for run, _ in self._examples(target, where)) / total
-            stream: Iterable[Examples] = (run for run, _ in self._examples(target, where))
-            if sample is not None and sample < total:
-                stream = tuning.sampled(stream, np.sort(rng.choice(total, sample, replace=False)))
-                total = sample
-            search = _Search(self, target, where, workers)
-            stream = _reported(stream, total, progress)
-            result = tuning.cross_validate(search, units, stream, rules, target, mean)
+        result = tuning.tune(
+            self, plan, Scope(self.choose_target(target), where, workers), progress
+        )
         if save:
-            self._keep("saved", result.best)
+            self._keep("saved", rules.to_stored(result.best))
         return result
 
     def suspects(
@@ -192,163 +171,137 @@ class Learning(Queries, Writes):
         k: int | None = None,
         *,
         radius: float | None = None,
-        weights: str | None = None,
+        weights: Weights | None = None,
         p: float | None = None,
         where: Where = None,
         workers: int | None = None,
-        progress: Progress | None = None,
+        progress: Callable[[int, int], object] | None = None,
     ) -> Suspects:
         """The points whose neighbours vote for another label, the largest share first.
 
         Each point leaves itself out of a vote that is otherwise `classify`'s. `where` chooses
         the points to examine; every labelled point still votes.
         """
-        with self.snapshot():
-            rule = self._rule(k, radius, p, weights)
-            self._refuse_if_bare("label")
-            search = _Search(self, "label", None, workers)
-            total = self._holding("label", where) if progress else 0
-            stream = _reported((run for run, _ in self._examples("label", where)), total, progress)
-            return find_suspects(search, stream, rule, *self._class_codes())
+        rule = rules.checked_rule(self.saved, self.metric, k, radius, p, weights)
+        return find_suspects(self, rule, Scope("label", where, workers), progress)
 
-    def _saved(self) -> dict[str, Any]:
-        return self._read(lambda: dict(self._settings["saved"]))
+    def choose_target(self, target: Target | None = None, prefer: Target = "label") -> Target:
+        """`target` if it is given; otherwise `prefer`, unless the store has only the other.
 
-    def _rule(self, k: Any, radius: Any, p: Any, weights: Any) -> Rule:
-        saved = self._saved()
-        if k is None and radius is None:
-            k, radius = saved.get("k"), saved.get("radius")
-        if k is None and radius is None:
-            k = votes.DEFAULT_K
-        return Rule(
-            None if k is None else validate.count("k", k),
-            None if radius is None else validate.radius(radius),
-            self._order_or_none(saved.get("p") if p is None else p),
-            checked_weights(saved.get("weights", "uniform") if weights is None else weights),
-        )
+        A target that none of the store's points has is refused.
+        """
+        target = None if target is None else rules.checked_target(target)
+        return prediction.choose_target(self, target, rules.checked_target(prefer))
 
-    def _order_or_none(self, p: Any) -> float | None:
-        return validate.order_or_none(p, self.metric)
+    # What learning, shards and Dask need of a store
 
-    def _predict(self, q: Any, target: str, rule: Rule, where: Where, workers: int | None) -> Any:
-        points, single = self._queries(q)
-        search = _Search(self, target, where, workers)
-        if votes.fits_one_search(len(points), rule):  # one search is its own snapshot
-            voters = search(points, k=rule.k, radius=rule.radius, p=rule.p)
-            answers = search.answers(voters, rule.weights)
-        else:
-            with self.snapshot():
-                runs = votes.batches(search, points, rule)
-                answers = np.concatenate([search.answers(found, rule.weights) for _, found in runs])
-        if not search.found_any:
-            self._refuse_if_bare(target)
-        return answers.item() if single else answers
+    @property
+    def saved(self) -> Settings:
+        """The k, radius, p and weights that `tune` saved, or an empty dict."""
+        return rules.from_stored(self._read(lambda: self._settings["saved"]))
 
-    def _holding(self, target: str, where: Where = None) -> int:
+    def check_queries(self, q: Point | Points) -> tuple[FloatArray, bool]:
+        """`q` as a search reads it: an array (m, d), and whether it was one point."""
+        return self._queries(q)
+
+    def count_with(self, target: Target, where: Where = None) -> int:
         """How many matching points have a label, or a value."""
-        if where is not None:
-            return self.size(self._having(target, where))
-        return self.labelled if target == "label" else self.valued
+        if where:
+            return self.size(self._narrowed(Scope(rules.checked_target(target), where)))
+        return self.labelled if rules.checked_target(target) == "label" else self.valued
 
-    def _having(self, target: str, where: Where) -> Where:
-        """`where`, narrowed to the points that have the target. A needless filter costs a tree."""
-        if self._holding(target) == len(self):
-            return where
-        self._read(self._conditions, where)  # refuses what is not a list of conditions
-        return [*(where or ()), (target, "!=", None)]
+    def find_voters(self, points: FloatArray, rule: Rule, scope: Scope) -> Voters:
+        """The neighbours in `scope` that vote under `rule`, for checked queries."""
+        ask = Ask(rule.p, scope.where, scope.workers, rule.radius, scope.target)
+        found, _ = self._read(self._search, points, rule.k or ALL, ask)
+        return self._as_voters(found, scope.target)
 
-    def _refuse_if_bare(self, target: str) -> None:
-        """A store of points without any label (or value) is a mistake, not an empty vote."""
-        if not self._holding(target) and len(self):
-            raise InputError(
-                f"no point in this store has a {target}; give them with {target}s= on insert or "
-                f"update, or with --{target} on import"
-            )
-
-    def _target(self, target: str | None, preferred: str) -> str:
-        if target is None:
-            other = "value" if preferred == "label" else "label"
-            target = other if not self._holding(preferred) and self._holding(other) else preferred
-        self._refuse_if_bare(validate.choice("target", target, ("label", "value")))
-        return target
-
-    def _examples(self, target: str, where: Where) -> Iterator[tuple[Examples, Any]]:
-        """Stream the points that have the target, each run with its records."""
-        classes, codes = self._class_codes()
-        code_of = dict(zip(classes.tolist(), codes.tolist(), strict=True))
-        for keys, records in self._scan_keyed(self._having(target, where)):
-            if target == "label":
-                truth = np.array([code_of[label] for label in records.labels.tolist()], np.int32)
-            else:
-                truth = records.values
-            yield Examples(keys, records.ids, np.asarray(records.points, float), truth), records
-
-    def _units(
+    def ranked_lists(
         self,
-        target: str,
-        where: Where,
-        total: int,
-        group: str | None,
-        folds: int | None,
-        rng: "np.random.Generator",
-    ) -> Units:
-        if group is None and folds is None:
-            return Units()
-        field = None if group is None else self._group_field(group)
-        keys, strata = np.empty(total, np.int64), np.zeros(total, np.int32)
-        groups = None if field is None else np.empty(total, np.int64)
-        start = 0
-        for examples, records in self._examples(target, where):
-            run = slice(start, start := start + len(examples.keys))
-            keys[run] = examples.keys
-            if target == "label":
-                strata[run] = examples.truth
-            if groups is not None:
-                groups[run] = _groups(examples, records, field)
-        return holdout.divide(keys, strata, groups, folds, rng)
+        points: FloatArray,
+        k: int | None,
+        radius: float | FloatArray | None,
+        *,
+        p: float | None = None,
+        target: Target | None = None,
+        where: Where = None,
+        workers: int | None = None,
+    ) -> NeighborLists:
+        """`ranked` for checked queries: up to k points within `radius` that have `target`."""
 
-    def _group_field(self, group: Any) -> str:
-        """The field that `group` names, which may be by the column it was imported from."""
-        fields = {name: name for name in ("point", "id", "label", "value", *self.fields)}
-        for alias, role in aliases(self.columns).items():
-            fields.setdefault(alias, role)
-        if not isinstance(group, str) or group not in fields:
-            raise InputError(
-                f"group is {group!r}, which is not a field of this store; choose from "
-                f"{list(fields)[:20]}.{suggestion(str(group), fields)}"
+        def read() -> NeighborLists:
+            found, _ = self._search(points, k or ALL, Ask(p, where, workers, radius, target), AS_IS)
+            return NeighborLists(found.offsets, self._neighbors(found, found.keys.shape))
+
+        return self._read(read)
+
+    def scan_examples(self, scope: Scope, keys: Array | None = None) -> Iterator[Examples]:
+        """The points in `scope`, or just `keys` among them, without meta. Needs a snapshot."""
+        names = ("id", "name", scope.target, "coords")
+        if keys is None:
+            conditions = self._conditions(self._narrowed(scope))
+            pages = table.pages(self._db, names, conditions, self._page_rows)
+        else:
+            pages = self._pages_by_key(names, keys)
+        for rows in pages:
+            ids = word_array(rows[self._id_column], self.id_type)
+            points = self._coords(rows["coords"]).astype(np.float64, copy=False)
+            cells = rows[scope.target]
+            truth = self._encode(cells) if scope.target == "label" else np.array(cells, np.float64)
+            yield Examples(np.array(rows["id"], np.int64), ids, points, truth)
+
+    def scan_field(self, name: str, scope: Scope) -> Iterator[object]:
+        """A field's cell for each point of `scan_examples`, or None. Needs a snapshot."""
+        field = filters.resolve_field(name, self.fields, self.columns, self.axes)
+        where = self._narrowed(scope)
+        if field.key is not None:
+            for records in self.scan(where=where):
+                yield from (meta.get(field.key) for meta in records.meta)
+            return
+        for rows in table.pages(
+            self._db, ("id", field.role), self._conditions(where), self._page_rows
+        ):
+            yield from rows[field.role]
+
+    def subset(self, keys: Array, rule: Rule, scope: Scope) -> Subset:
+        """A tree of just `keys`, which are in `scope`, for searches by k. Needs a snapshot."""
+        # Each halving of a store adds a subset, so all of them together keep within the budget.
+        tree = Tree(self._tree.cache.shape, self._budget * len(keys) // len(self))
+        pile = edit.new_pile(tree.cache, None if self._db.protected else self._db.folder)
+        for rows in self._pages_by_key(INDEXED, keys):
+            pile.add(self._batch(rows))
+        edit.insert(tree.cache, pile)
+        ask, k = Ask(rule.p, None, scope.workers), min(rule.k or ALL, len(keys))
+
+        def ranked(points: Array) -> Voters:
+            _, job = self._job(points, k, ask, ())
+            found = tree.find(job._replace(form=AS_IS))
+            tree.trim()
+            return self._as_voters(found, scope.target)
+
+        extent = self.extent()
+        assert extent
+        return Subset(ranked, functools.partial(extent.report, p=rule.p))
+
+    def disconnect(self) -> None:
+        """Let go of the file until the next call, but keep the cache.
+
+        Only the last connection to close empties the write-ahead log, and an idle one prevents it.
+        """
+        with self._db.lock:
+            if self._db.on_disk and not self._db.engaged:
+                self._db.disconnect()
+
+    def _narrowed(self, scope: Scope) -> Where:
+        self._read(self._conditions, scope.where)  # refuses what is not a list of conditions
+        return [*(scope.where or ()), (f"store.{scope.target}", "!=", None)]
+
+    def _pages_by_key(self, names: tuple[str, ...], keys: Array) -> Iterator[Columns]:
+        for start in range(0, len(keys), self._page_rows):
+            yield table.select(
+                self._db, names, "id", keys[start : start + self._page_rows].tolist()
             )
-        return fields[group]
 
-
-def _groups(examples: Examples, records: Any, field: str | None) -> Array:
-    if field == "point":
-        return holdout.point_groups(examples.points)
-    if field in ("id", "label", "value"):
-        return holdout.field_groups(examples.keys, getattr(records, f"{field}s").tolist())
-    return holdout.field_groups(examples.keys, (meta.get(field) for meta in records.meta))
-
-
-def checked_weights(weights: Any) -> str:
-    return validate.choice("weights", weights, votes.WEIGHTS)
-
-
-def _each(name: str, given: Any, check: Callable[[Any], Any]) -> list[Any]:
-    """One candidate or several, each checked and kept once."""
-    if given is None:
-        return []
-    several = isinstance(given, Iterable) and not isinstance(given, str)
-    checked = list(dict.fromkeys(map(check, given if several else [given])))
-    if not checked:
-        raise InputError(f"{name} is an empty list; give at least one candidate, or leave it out")
-    return checked
-
-
-def _reported(
-    stream: Iterable[Examples], total: int, progress: Progress | None
-) -> Iterator[Examples]:
-    done = 0
-    for examples in stream:
-        yield examples
-        done += len(examples.keys)
-        if progress:
-            progress(done, total)
+    def _as_voters(self, found: Found, target: Target) -> Voters:
+        targets = found.labels if target == "label" else found.values
+        return Voters(found.offsets, found.distances, found.keys, targets, self._decode)

@@ -5,6 +5,7 @@ import pytest
 from sklearn import metrics
 
 import kdstore
+from kdstore.learning import merge_scores
 
 
 @pytest.fixture(scope="module")
@@ -42,6 +43,29 @@ def test_value_scores_equal_scikit_learns(store):
     assert scores.rmse == pytest.approx(metrics.root_mean_squared_error(truth, said))
     assert scores.mae == pytest.approx(metrics.mean_absolute_error(truth, said))
     assert scores.to_pandas()["r2"].item() == pytest.approx(metrics.r2_score(truth, said))
+
+
+@pytest.mark.parametrize("size", [1e308, 1e-300])
+def test_values_too_large_or_small_to_square_are_scored(size):
+    store = kdstore.create(":memory:", 1)
+    store.insert([[0], [1], [2], [3]], values=[size, size, size, -size])
+    scores = store.evaluate([[0], [1], [2], [3]], [size, size, -size, -size], 1)
+    assert (scores.rmse / size, scores.mae / size, scores.r2) == pytest.approx((1, 0.5, 0))
+
+
+@pytest.mark.parametrize("truth", [np.arange(80) % 5, QUERIES[:, 0]])
+def test_scores_merge_as_if_from_one_call(store, truth):
+    parts = [store.evaluate(QUERIES[run], truth[run], radius=0.05) for run in np.s_[:3, 3:]]
+    whole = store.evaluate(QUERIES, truth, radius=0.05)
+    assert merge_scores(parts).to_pandas().equals(whole.to_pandas())
+    assert merge_scores(parts).unanswered == whole.unanswered > 0
+
+
+def test_results_have_a_table_for_notebooks(store):
+    assert "<th>recall</th>" in store.evaluate([[0, 0]], [0])._repr_html_()
+    assert "<th>rmse</th>" in store.evaluate([[0, 0]], [0.5])._repr_html_()
+    assert "<td>uniform</td>" in store.tune(k=1)._repr_html_()
+    assert "<th>suggested</th>" in store.suspects()._repr_html_()
 
 
 def test_target_overrides_what_the_truth_suggests(store):

@@ -1,4 +1,8 @@
+import contextlib
+import json
 import math
+import sqlite3
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -6,7 +10,8 @@ from sklearn import neighbors
 from sklearn.model_selection import LeaveOneGroupOut, cross_val_predict
 
 import kdstore
-from kdstore.learning import holdout, votes
+from kdstore.learning import holdout, prediction
+from kdstore.learning.folds import assign_folds
 
 N = 120
 
@@ -55,8 +60,8 @@ def test_groups_equal_scikit_learn(data, monkeypatch, layout, ids):
     if layout != "scattered":
         points = points + 30 * groups[:, None]
     store = stored(points, values=values, ids=ids, meta=[{"site": int(g)} for g in groups])
-    monkeypatch.setattr(votes, "NEIGHBOR_BUDGET", 200)
-    monkeypatch.setattr(holdout, "EXCLUSION_COST", 1)  # so that a large clump is left out whole
+    monkeypatch.setattr(prediction, "NEIGHBOR_BUDGET", 200)
+    monkeypatch.setattr(holdout, "SMALL_UNIT", 5)  # so that clumps are searched by halves
     for row in store.tune(k=[1, 3], group="site").scores:
         assert row["score"] == pytest.approx(expected(row, "value", points, values, groups))
 
@@ -64,14 +69,14 @@ def test_groups_equal_scikit_learn(data, monkeypatch, layout, ids):
 @pytest.mark.parametrize("folds", [2, 5])
 def test_folds_equal_scikit_learn(data, engine, folds):
     points, _, values = data
-    dealt = holdout.deal(np.zeros(N), folds, np.random.default_rng(3))
+    dealt = assign_folds(np.zeros(N), folds, np.random.default_rng(3))
     for row in stored(points, values=values).tune(k=[1, 4, 30], folds=folds, seed=3).scores:
         assert row["score"] == pytest.approx(expected(row, "value", points, values, dealt))
 
 
 def test_folds_are_stratified_and_even():
     strata = np.repeat([0, 1, 2], [50, 10, 7])
-    dealt = holdout.deal(strata, 5, np.random.default_rng(0))
+    dealt = assign_folds(strata, 5, np.random.default_rng(0))
     for members in (dealt, *(dealt[strata == stratum] for stratum in range(3))):
         assert np.ptp(np.bincount(members, minlength=5)) <= 1
 
@@ -178,11 +183,91 @@ def test_saved_settings_outlive_the_handle_and_fill_in_what_is_not_given(data, t
         np.testing.assert_array_equal(store.regress(queries), before)
 
 
+def test_an_infinite_setting_is_saved_as_valid_json_and_a_bare_infinity_still_reads(data, tmp_path):
+    best = {"k": None, "radius": math.inf, "p": math.inf, "weights": "uniform"}
+    with stored(*data[:2], path=tmp_path / "s.db") as store:
+        store.tune(radius=math.inf, p=math.inf, save=True)
+        assert store.saved == best
+    with contextlib.closing(sqlite3.connect(tmp_path / "s.db")) as db, db:
+        for (text,) in db.execute("SELECT value FROM settings"):
+            json.loads(text, parse_constant=pytest.fail)
+        db.execute("UPDATE settings SET value = ? WHERE name = 'saved'", [json.dumps(best)])
+    with kdstore.open(tmp_path / "s.db") as store:
+        assert store.saved == best
+
+
+@pytest.mark.parametrize("options", [{}, {"folds": 3}, {"sample": 50}, {"p": [1, 3]}], ids=str)
+def test_large_groups_score_as_small_ones_do_among_ties(monkeypatch, options):
+    rng = np.random.default_rng(2)
+    points = rng.integers(12, size=(300, 2)) / 10
+    groups = np.where(points[:, 0] > 0.9, np.arange(300), (points // 0.35) @ [1, 4] + 300)
+    store = stored(points, rng.integers(3, size=300), meta=[{"site": int(g)} for g in groups])
+    options |= {"k": [1, 2, 4], "weights": ["uniform", "distance"], "group": "site"}
+    by_widening = store.tune(**options)
+    monkeypatch.setattr(holdout, "SMALL_UNIT", 3)
+    monkeypatch.setattr(prediction, "NEIGHBOR_BUDGET", 100)
+    assert store.tune(**options) == by_widening
+
+
+@pytest.mark.parametrize("group", ["label", "point"])
+def test_the_work_for_each_point_does_not_grow_with_the_size_of_its_group(monkeypatch, group):
+    handled = []
+
+    def counted(function, size):
+        def call(*args):
+            result = function(*args)
+            handled.append(size(args, result))
+            return result
+
+        return call
+
+    found = counted(kdstore.Store.find_voters, lambda _, voters: len(voters.keys))
+    monkeypatch.setattr(kdstore.Store, "find_voters", found)
+    indexed = counted(kdstore.Store.subset, lambda args, _: len(args[1]))
+    monkeypatch.setattr(kdstore.Store, "subset", indexed)
+    work = []
+    for size in (150, 1500):
+        sites = np.repeat(np.arange(12), size)
+        spread = np.random.default_rng(0).random((len(sites), 2)) * (group == "label")
+        assert stored(sites[:, None] * 5 + spread, sites).tune(k=3, group=group).score == 0
+        work.append(sum(handled))
+        handled.clear()
+    assert work[1] <= 11 * work[0]
+
+
+def test_meta_is_not_read_unless_it_holds_the_groups(tmp_path):
+    points = np.random.default_rng(0).random((1000, 2))
+    with stored(points, np.arange(1000) % 9, tmp_path / "s.db", meta={"a": "x" * 10_000}) as store:
+
+        def learn():
+            store.suspects()
+            for options in ({}, {"folds": 2}, {"group": "point"}, {"group": "label"}):
+                store.tune(k=1, **options)
+
+        learn()  # loads the kernels
+        tracemalloc.start()
+        learn()
+        _, peak = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+    assert peak < 5e6  # the meta is 10 MB
+
+
+def test_a_meta_key_named_like_the_target_does_not_get_in_the_way():
+    store = stored([[0], [1], [2]], ["a", "a", None], meta={"label": 1})
+    assert store.tune(k=1).points == 2
+
+
+def test_errors_too_large_to_square_are_scored():
+    store = stored([[0], [1], [5], [6]], values=[1e308, 1e308, 1e308, 0])
+    assert store.tune(k=1).score == pytest.approx(1e308 / math.sqrt(2))
+    assert store.tune(radius=0.5).score == pytest.approx(1e308 / 4 * math.sqrt(3))
+
+
 def test_a_read_only_store_can_be_tuned_but_not_saved_to(data, tmp_path):
     stored(*data[:2], path=tmp_path / "s.db").close()
     with kdstore.open(tmp_path / "s.db", readonly=True) as store:
         assert store.tune().points == N
-        with pytest.raises(kdstore.ReadOnlyError):
+        with pytest.raises(kdstore.ReadOnlyError, match="leave out save"):
             store.tune(save=True)
 
 
@@ -190,7 +275,7 @@ def test_a_read_only_store_can_be_tuned_but_not_saved_to(data, tmp_path):
     ("options", "message"),
     [
         ({"k": []}, "empty list"),
-        ({"k": [1, 0]}, "k"),
+        ({"k": [1, 0]}, "k must be"),
         ({"folds": 1}, "folds"),
         ({"folds": 4}, "only 3 points"),
         ({"folds": 3, "group": "label"}, "only 2 groups"),

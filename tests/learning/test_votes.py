@@ -1,11 +1,12 @@
 import math
+import sys
 
 import numpy as np
 import pytest
 from sklearn import neighbors
 
 import kdstore
-from kdstore.learning import votes
+from kdstore.learning import prediction
 
 
 def line(xs, labels=None, **columns):
@@ -64,7 +65,7 @@ def test_a_batch_searched_in_runs_gives_the_same_answers(cloud, monkeypatch, rul
     store, *_, queries = cloud
     calls = (store.classify, store.proba, store.regress)
     one_by_one = [[call(query, **rule) for query in queries] for call in calls]
-    monkeypatch.setattr(votes, "NEIGHBOR_BUDGET", 20)
+    monkeypatch.setattr(prediction, "NEIGHBOR_BUDGET", 20)
     for call, expected in zip(calls, one_by_one, strict=True):
         np.testing.assert_array_equal(call(queries, **rule), expected)
 
@@ -90,6 +91,14 @@ def test_a_radius_with_nobody_inside_gives_no_answer(engine):
     assert math.isnan(store.regress([9], radius=1))
     assert store.classify([[9], [0]], radius=0.5).tolist() == [None, 3]
     assert store.proba([[9], [0]], radius=0.5).tolist() == [[0, 0], [1, 0]]
+
+
+@pytest.mark.parametrize("weights", ["uniform", "distance"])
+@pytest.mark.parametrize("value", [1e308, sys.float_info.max, -sys.float_info.max, 5e-324])
+def test_the_mean_of_extreme_values_is_that_value(engine, weights, value):
+    store = line([-1, 1, 1], values=[value] * 3)
+    assert store.regress([0], 2, weights=weights) == value
+    assert store.regress([0], 3, weights=weights) == pytest.approx(value, abs=0)
 
 
 def test_k_with_a_radius_takes_the_nearest_inside_it():
@@ -121,7 +130,7 @@ def test_thousands_of_labels_come_back_right_through_a_tiny_cache(monkeypatch):
     points, labels = np.arange(3000)[:, None], [f"class {i}" for i in range(3000)]
     store = kdstore.create(":memory:", 1, cache_mb=0.05)
     store.insert(points, labels)
-    monkeypatch.setattr(votes, "NEIGHBOR_BUDGET", 500)
+    monkeypatch.setattr(prediction, "NEIGHBOR_BUDGET", 500)
     assert store.classify(points, 1).tolist() == labels
     assert store.suspects(1).suggested.tolist() == [labels[1], *labels[:-1]]
 

@@ -1,0 +1,110 @@
+"""What learning asks of a store, or of shards, and the records that pass between them."""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+from typing import NamedTuple, Protocol, TypedDict, get_args
+
+from kdstore.kernels.engine import Array
+from kdstore.typing import FloatArray, IdType, LabelArray, Point, Points, Target, Weights, Where
+
+TARGETS: tuple[Target, ...] = get_args(Target)
+WEIGHTS: tuple[Weights, ...] = get_args(Weights)
+
+
+class Rule(NamedTuple):
+    """The settings of a prediction. With both k and radius, the k nearest inside it vote."""
+
+    k: int | None
+    radius: float | None
+    p: float | None
+    weights: Weights
+
+
+class Settings(TypedDict, total=False):
+    """A rule as a dict, which `tune` finds and saves."""
+
+    k: int | None
+    radius: float | None
+    p: float | None
+    weights: Weights
+
+
+class SearchOptions(TypedDict, total=False):
+    """The keyword arguments of any search."""
+
+    p: float | None
+    where: Where
+    workers: int | None
+
+
+class Options(SearchOptions, total=False):
+    """The keyword arguments of a prediction."""
+
+    radius: float | None
+    weights: Weights | None
+
+
+class Scope(NamedTuple):
+    """The points that take part, which have `target` and match `where`; and the threads to use."""
+
+    target: Target
+    where: Where = None
+    workers: int | None = None
+
+
+class Voters(NamedTuple):
+    """Flat lists of neighbours: query i's are at offsets[i]:offsets[i + 1], nearest first."""
+
+    offsets: Array
+    distances: Array
+    keys: Array
+    targets: Array  # int32 label codes, or float64 values
+    decode: Callable[[Array], Array]  # label codes to labels, and -1 to None
+
+    def take(self, picks: Array, offsets: Array) -> "Voters":
+        """Some of the neighbours, in new lists."""
+        distances, keys, targets = self.distances[picks], self.keys[picks], self.targets[picks]
+        return Voters(offsets, distances, keys, targets, self.decode)
+
+
+class Examples(NamedTuple):
+    """A run of stored points that have a label (or value), in order of key."""
+
+    keys: Array
+    ids: Array
+    points: Array
+    truth: Array  # label codes, as in this source's voters, or values
+
+    def take(self, rows: Array | slice) -> "Examples":
+        """Some of the points."""
+        return Examples(*(column[rows] for column in self))
+
+
+class Subset(NamedTuple):
+    """Some of a source's points, searchable by themselves."""
+
+    # The k nearest to each query, with ranking sums for distances so that answers merge exactly.
+    ranked: Callable[[Array], Voters]
+    report: Callable[[Array], Array]  # ranking sums to distances
+
+
+class NeighborSource(Protocol):
+    """What predictions are made from. A `Store` and `Shards` are both one, and document these."""
+
+    @property
+    def label_type(self) -> IdType | None: ...
+    @property
+    def classes(self) -> LabelArray: ...
+    def __len__(self) -> int: ...
+    def snapshot(self) -> AbstractContextManager[object]: ...
+    def check_queries(self, q: Point | Points) -> tuple[FloatArray, bool]: ...
+    def count_with(self, target: Target, where: Where = None) -> int: ...
+    def find_voters(self, points: FloatArray, rule: Rule, scope: Scope) -> Voters: ...
+
+
+class ExampleSource(NeighborSource, Protocol):
+    """A source that also lists its own points, so that each can be predicted from the rest."""
+
+    def scan_examples(self, scope: Scope, keys: Array | None = None) -> Iterator[Examples]: ...
+    def scan_field(self, name: str, scope: Scope) -> Iterator[object]: ...
+    def subset(self, keys: Array, rule: Rule, scope: Scope) -> Subset: ...
