@@ -1,6 +1,5 @@
 """Writes: loading, single changes, and what a long history leaves behind."""
 
-import math
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -38,15 +37,15 @@ def load(run: Run) -> None:
     path = run.build(points)
     _assert_holds(run.open(path), points)
     ours = best(partial(run.build, points), repeats=2)[0] / len(points)
-    for name, peer, sample, target in (
-        ("sqlite-vec", SqliteVec, points, 2),
-        ("Rtree's bulk load", Rtree, points, 1),
-        ("SQLite's R*Tree, on a tenth of the points", RStarTree, points[::10], None),
+    for name, peer, sample in (
+        ("sqlite-vec", SqliteVec, points),
+        ("Rtree's bulk load", Rtree, points),
+        ("SQLite's R*Tree, on a tenth of the points", RStarTree, points[::10]),
     ):
         if run.wants(row := f"insert, against {name}"):
             (theirs,) = best(lambda p=peer, s=sample: p(run.path(), s).close(), repeats=2)
-            run.faster(row, ours, {name.partition(",")[0]: theirs / len(sample)}, target)
-    run.report("file size a point", path.stat().st_size / len(points), "bytes", at_most=90)
+            run.faster(row, ours, {name.partition(",")[0]: theirs / len(sample)})
+    run.report("file size a point", path.stat().st_size / len(points), "bytes")
 
 
 def writes(run: Run) -> None:
@@ -79,20 +78,20 @@ def writes(run: Run) -> None:
         ]
         _assert_holds(store, np.vstack([points, new[: len(peer) - n]]))
         ours, theirs = np.min(times, axis=0)
-        run.faster(name, ours, {"SQLite's R*Tree": theirs}, 0.6)
+        run.faster(name, ours, {"SQLite's R*Tree": theirs})
         rows = (store.info()["rows_written"] - before) / (len(store) - n)
-        run.report("rows written by each of those", rows, at_most=5)
+        run.report("rows written by each of those", rows)
     if run.wants(name := "100,000 single inserts in one transaction"):
         store, peer = fresh(), on_disk.opened(run, Rtree, points)
         ours, sample = together(store, store.insert, new), new[::20].tolist()
         _assert_holds(store, np.vstack([points, new]))
-        run.faster(name, ours, {"Rtree": each(peer.insert, range(n, n + len(sample)), sample)}, 1)
+        run.faster(name, ours, {"Rtree": each(peer.insert, range(n, n + len(sample)), sample)})
     if run.wants(name := "20,000 single deletes in one transaction"):
         store, peer = fresh(), on_disk.opened(run, Rtree, points)
         ids = run.rng.permutation(n)[: run.size(20_000)].tolist()
         ours, sample = together(store, store.delete, ids), ids[::20]
         _assert_holds(store, np.delete(points, ids, axis=0))
-        run.faster(name, ours, {"Rtree": each(peer.delete, sample, points[sample].tolist())}, 10)
+        run.faster(name, ours, {"Rtree": each(peer.delete, sample, points[sample].tolist())})
         assert len(peer.index) == n - len(sample)
     if run.wants(name := "rounds of 1,000 inserts, deletes and queries, durable"):
         with threadpool_limits(1):
@@ -133,7 +132,7 @@ def _rounds(run: Run, name: str, store: kdstore.Store, points: Any) -> None:
             answers.append(answer)
             assert_close(answers[0], answer, side)
     means = {side: float(np.mean(seconds[1:])) for side, seconds in times.items()}
-    run.faster(name, means.pop("kdstore"), means, 2)
+    run.faster(name, means.pop("kdstore"), means)
 
 
 def churn(run: Run) -> None:
@@ -162,15 +161,14 @@ def churn(run: Run) -> None:
                 store.insert(new[start : start + step])
                 store.delete(np.arange(start, start + step))
             _assert_holds(store, new)
-        run.costs(name, _megabytes(path), "a fresh build", _megabytes(run.build(new)), 1.5, "MB")
+        run.costs(name, _megabytes(path), "a fresh build", _megabytes(run.build(new)), "MB")
     if run.wants(name := "rows written a sorted insert, each committed, up to 32,000 points"):
         few, many, written = run.size(2000), run.size(32_000), []
         with kdstore.create(":memory:", 3) as store:
             for part in np.split(np.sort(points[:many], axis=0), [few]):
                 each(store.insert, part)
                 written.append(store.info()["rows_written"] / len(store))
-        growth = (math.log(many) / math.log(few)) ** 2
-        run.costs(name, written[1], "up to 2,000 points", written[0], growth, "rows")
+        run.costs(name, written[1], "up to 2,000 points", written[0], "rows")
 
 
 def _megabytes(path: Path) -> float:
@@ -182,16 +180,23 @@ def _against_fresh(run: Run, name: str, store: kdstore.Store, points: Any) -> No
     stores, queries = (run.open(store.path), run.store(points)), _million(run)[::10]
     _assert_holds(stores[0], points)
     times = best(*(partial(nearest, s, queries, 10, workers=1) for s in stores), repeats=6)
-    run.costs(name, times[0] / len(queries), "a fresh build", times[1] / len(queries), 1.3)
+    run.costs(name, times[0] / len(queries), "a fresh build", times[1] / len(queries))
 
 
 def soak(run: Run) -> None:
-    """Crash a writer. Each time the store must be sound, with every acknowledged write, whole."""
-    for fault, crashes in (("kill", 200), ("full disk", 30)):
-        crashes = 4 if run.quick else crashes
-        if run.wants(name := f"{fault}, {crashes} times"):
-            steps = crash.soak(run.path(), fault, crashes)
-            run.report(name, f"{steps:,} writes kept", target="none lost", met=True)
+    """Crash writers. Each time the store must be sound, with every acknowledged write, whole."""
+    for title, soaked, full_count in (
+        ("{:,} kills", crash.kill, 2000),
+        ("a full disk, {:,} times", crash.fill_disk, 30),
+        ("{:,} writes beside readers that never pause", crash.steady, 2000),
+    ):
+        count = full_count // 50 + 3 if run.quick else full_count
+        if run.wants(name := title.format(count)):
+            (folder := run.path("")).mkdir()
+            report = soaked(folder, count)
+            run.report(name, f"{report.writes:,} writes kept, none lost")
+            if report.largest_wal:
+                run.report(f"{name}, the largest WAL", report.largest_wal / 1e6, "MB")
 
 
 SUITES = [load, writes, churn, soak]

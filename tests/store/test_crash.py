@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from benchmarks.crash import soak
+from benchmarks import crash, workload
 
 pytestmark = [
     pytest.mark.skipif(sys.platform == "win32", reason="needs fork, SIGKILL and resource limits"),
@@ -12,6 +12,24 @@ pytestmark = [
 ]
 
 
-@pytest.mark.parametrize("fault", ["kill", "full disk"])
-def test_every_acknowledged_write_survives_and_no_part_of_another(tmp_path, fault):
-    assert soak(tmp_path / "store.db", fault, crashes=5) > 5
+def test_kills_among_writers_and_readers_lose_no_write_and_leave_none_half_done(tmp_path):
+    report = crash.kill(tmp_path, kills=10)
+    assert report.faults == 10
+    assert report.writes >= crash.WRITERS
+    assert report.reads >= crash.READERS
+
+
+def test_a_write_that_finds_the_disk_full_leaves_nothing(tmp_path):
+    assert crash.fill_disk(tmp_path, times=5).writes > 5
+
+
+def test_the_verifier_notices_a_lost_write_and_half_a_write(make):
+    store = make(["lat", "lon"])
+    for step in range(6):
+        workload.write(store, 0, step)
+    assert workload.steps_held(store, 0, 5, 7) == 6
+    with pytest.raises(AssertionError, match="a write is lost, or half there"):
+        workload.steps_held(store, 0, 7, 8)
+    store.delete(next(store.scan()).ids[-1:])
+    with pytest.raises(AssertionError, match="a write is lost, or half there"):
+        workload.steps_held(store, 0, 5, 7)
