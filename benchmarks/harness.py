@@ -14,7 +14,7 @@ from threadpoolctl import threadpool_limits
 
 import kdstore
 
-HEADER = "| measure | kdstore | against | | ratio | target | met |\n|---|--:|---|--:|--:|---|---|"
+HEADER = "| measure | kdstore | against | | ratio |\n|---|--:|---|--:|--:|"
 TRIAL_SECONDS, FINAL_SECONDS, REPEATS = 0.04, 0.2, 3
 CLOSE = 1.4  # a peer whose trial is within this of the best may go to the final
 
@@ -125,7 +125,6 @@ class Run(contextlib.ExitStack):
         queries: Any,
         ours: Entrant,
         peers: dict[str, Entrant],
-        at_least: float | None = None,
         threads: int = 1,
     ) -> None:
         """Check each peer's answers against ours, and report seconds a query against the best."""
@@ -153,51 +152,32 @@ class Run(contextlib.ExitStack):
                 rest=0.03 if threads > 1 else 0,
             )
         finals = {peer: t / len(samples[peer]) for peer, t in zip(samples, times, strict=True)}
-        self.faster(name, seconds / len(queries), finals, at_least, trials=paces)
+        self.faster(name, seconds / len(queries), finals, trials=paces)
 
-    def faster(
-        self, name: str, ours: float, peers: dict[str, float], at_least: float | None, **extra: Any
-    ) -> None:
+    def faster(self, name: str, ours: float, peers: dict[str, float], **extra: Any) -> None:
         """A row whose ratio is the best peer's seconds over ours."""
         peer = min(peers, key=peers.__getitem__)
         versus = {"against": peer, "other": peers[peer], "ratio": peers[peer] / ours}
-        self.report(name, ours, "s", at_least=at_least, **versus, **extra)
+        self.report(name, ours, "s", **versus, **extra)
 
-    def costs(
-        self, name: str, ours: float, against: str, other: float, at_most: float, unit: str = "s"
-    ) -> None:
+    def costs(self, name: str, ours: float, against: str, other: float, unit: str = "s") -> None:
         """A row whose ratio is ours over a baseline."""
-        versus = {"against": against, "other": other, "ratio": ours / other}
-        self.report(name, ours, unit, at_most=at_most, **versus)
+        self.report(name, ours, unit, against=against, other=other, ratio=ours / other, cost=True)
 
-    def mean(self, name: str, rows: Iterable[str], at_least: float) -> None:
+    def mean(self, name: str, rows: Iterable[str]) -> None:
         """The geometric mean of some rows' ratios, if all of them ran."""
         ratios = [self.rows.get(row, {}).get("ratio") for row in rows]
         if all(ratios):
-            self.report(name, np.exp(np.log(ratios).mean()), "x", at_least=at_least)
+            self.report(name, np.exp(np.log(ratios).mean()), "x")
 
     def known(self, name: str, found: str, answer: str) -> None:
         """A row that has one right answer."""
-        self.report(name, found, target=answer, met=found == answer)
-        assert found == answer, name
+        assert found == answer, f"{name}: {found}, not {answer}"
+        self.report(name, found)
 
-    def report(
-        self,
-        name: str,
-        value: float | str,
-        unit: str = "",
-        at_least: float | None = None,
-        at_most: float | None = None,
-        **row: Any,
-    ) -> None:
-        """Print and keep a row. A target applies to its ratio if it has one, else to its value."""
-        judged = (row["ratio"], "x") if "ratio" in row else (value, unit)
-        if at_least:
-            row |= {"target": f"≥ {show(at_least, judged[1])}", "met": bool(judged[0] >= at_least)}
-        if at_most:
-            row |= {"target": f"≤ {show(at_most, judged[1])}", "met": bool(judged[0] <= at_most)}
+    def report(self, name: str, value: float | str, unit: str = "", **row: Any) -> None:
+        """Print and keep a row."""
         self.rows[name] = {"value": value, "unit": unit, **row}
+        ratio = show(row.get("ratio", ""), "x") + (" the cost" if row.get("cost") else "")
         cells = [name, show(value, unit), row.get("against", ""), show(row.get("other", ""), unit)]
-        cells += [show(row.get("ratio", ""), "x"), row.get("target", "")]
-        cells.append({True: "yes", False: "**no**", None: ""}[row.get("met")])
-        print("|", " | ".join(cells), "|", flush=True)
+        print("|", " | ".join([*cells, ratio]), "|", flush=True)

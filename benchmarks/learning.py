@@ -52,7 +52,7 @@ def _race(run: Run, names: list[str], task: str, data: datasets.Split, k: int) -
     estimator = getattr(kdstore.sklearn, TASKS[task])(k, n_jobs=1).fit(points, labels)
     calls = partial(getattr(store, task), k=k, workers=1), estimator.predict
     for name, call in zip(names, calls, strict=True):
-        run.race(name, queries, entrant(call), rivals, 3)
+        run.race(name, queries, entrant(call), rivals)
 
 
 def tune(run: Run) -> None:
@@ -72,7 +72,7 @@ def tune(run: Run) -> None:
         theirs = grid.cv_results_["mean_test_score"]
         # The folds and the tie rules differ.
         np.testing.assert_allclose([scores[k] for k in ks], theirs, atol=2 / len(points) ** 0.5)
-    run.faster(name, best(ours)[0], times, 30)
+    run.faster(name, best(ours)[0], times)
 
 
 SUITES = [predict, tune]

@@ -8,7 +8,9 @@ from pathlib import Path
 
 from threadpoolctl import threadpool_info
 
-PACKAGES = "kdstore numpy numba scipy pykdtree napf scikit-learn faiss-cpu rtree sqlite-vec"
+import kdstore
+
+PACKAGES = "numpy numba scipy pykdtree napf scikit-learn faiss-cpu rtree sqlite-vec"
 
 
 def describe() -> dict[str, str]:
@@ -24,6 +26,7 @@ def describe() -> dict[str, str]:
             "Set OPENBLAS_CORETYPE to one that all of them have, such as Haswell."
         )
     return {
+        "kdstore": f"{kdstore.__version__}, from {Path(kdstore.__file__).parent}",
         "machine": f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores",
         "Python": f"{platform.python_version()}, SQLite {sqlite3.sqlite_version}",
         "packages": ", ".join(f"{name} {version(name)}" for name in PACKAGES.split()),

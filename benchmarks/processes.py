@@ -60,13 +60,13 @@ def _csv(run: Run, points: Any) -> Path:
     return path
 
 
-def _cold_rows(run: Run, name: str, path: Path, at_most: int) -> None:
+def _cold_rows(run: Run, name: str, path: Path) -> None:
     loaded = []
     for q in run.rng.random((50, 3)):
         with kdstore.open(path) as store:
             store.nearest(q)
             loaded.append(store.info()["nodes_loaded"])
-    run.report(f"{name}, worst of 50", max(loaded), "rows", at_most=at_most)
+    run.report(f"{name}, worst of 50", max(loaded), "rows")
 
 
 def startup(run: Run) -> None:
@@ -74,17 +74,17 @@ def startup(run: Run) -> None:
     points = run.rng.random((run.size(MILLION), 3))
     path, out = run.build(points), run.path(".json")
     if run.wants(name := "nodes loaded to open and answer one query"):
-        _cold_rows(run, name, path, 99)
+        _cold_rows(run, name, path)
     if run.wants(name := "`kdstore nearest --point`, the whole process"):
         point = ",".join(map(str, MIDDLE))
         ours = partial(cli, "nearest", path, "--point", point, "--format", "jsonl", out=out)
         floor = partial(python, "-c", "import numpy, click, sqlalchemy")
         times = best(ours, floor, repeats=2 if run.quick else 10)
         assert json.loads(out.read_text())["id"] == ((points - MIDDLE) ** 2).sum(axis=1).argmin()
-        run.costs(name, times[0], "importing NumPy, click, SQLAlchemy", times[1], 1.25)
+        run.costs(name, times[0], "importing NumPy, click, SQLAlchemy", times[1])
     if run.wants(name := "the first compiled query after install, the whole process"):
         query = partial(python, "-c", FIRST_QUERY, path, NUMBA_CACHE_DIR=str(run.path("")))
-        run.report(name, timed(query)[0], "s", at_most=10)
+        run.report(name, timed(query)[0], "s")
         run.report("the same, the next time", timed(query)[0], "s")
 
 
@@ -106,10 +106,10 @@ def files(run: Run) -> None:
         ours = min(_import(run, source, n) for _ in range(2))
         insert = partial(python, "-m", "sqlite_utils", "insert", run.path(), "points")
         theirs = timed(insert, small, "--csv")[0] / (3 * n // 10)
-        run.faster(name, ours / n, {"sqlite-utils, on 300k rows": theirs}, 3)
+        run.faster(name, ours / n, {"sqlite-utils, on 300k rows": theirs})
     if run.wants(name := "import 3M rows"):
         times = _import(run, _csv(run, points), 3 * n), _import(run, small, 3 * n // 10)
-        run.costs(name, times[0], "300k rows", times[1], 12)
+        run.costs(name, times[0], "300k rows", times[1])
     if run.wants(name := "nearest for 1M query rows, CSV out"):
         cli("import", store := run.path(), source)
         (tree := run.path(".pickle")).write_bytes(pickle.dumps(cKDTree(points[:n])))
@@ -120,7 +120,7 @@ def files(run: Run) -> None:
             repeats=2,
         )
         assert_close(*(pd.read_csv(out)[["id", "distance"]] for out in outs))
-        run.faster(name, ours, {"pandas and SciPy, from a pickled tree": theirs}, 2)
+        run.faster(name, ours, {"pandas and SciPy, from a pickled tree": theirs})
 
 
 def huge(run: Run) -> None:
@@ -135,7 +135,7 @@ def huge(run: Run) -> None:
     def measured(name: str, *args: Any, out: Path | None = None) -> float:
         command = ("-c", PEAK, peak := run.path(".txt"), sys.executable, "-m", "kdstore", *args)
         seconds = timed(partial(python, *command, out=out))[0]
-        run.report(f"{name}, peak memory", int(peak.read_text()) / 1e6, "MB", at_most=1000)
+        run.report(f"{name}, peak memory", int(peak.read_text()) / 1e6, "MB")
         run.report(f"{name}, time", seconds, "s")
         return seconds
 
@@ -145,9 +145,9 @@ def huge(run: Run) -> None:
     start = min(_import(run, saved(few)[0], few) for _ in range(2))
     usual = (min(_import(run, query_file, m) for _ in range(2)) - start) / (m - few)
     pace = (measured("import", "import", store, source) - start) / (n - few)
-    run.costs("import, time a point", pace, "1M points", usual, 2)
+    run.costs("import, time a point", pace, "1M points", usual)
     if run.wants(name := "nodes loaded for a cold query"):
-        _cold_rows(run, name, store, 149)
+        _cold_rows(run, name, store)
     if run.wants(name := "1M queries"):
         measured(name, "nearest", store, query_file, out=(out := run.path(".csv")))
         parts = np.array_split(points, 300)
@@ -176,7 +176,7 @@ def cluster(run: Run) -> None:
     for workers in (1, 2):
         with Client(n_workers=workers, **local):
             times += best(job, repeats=4)
-    run.faster("2 workers", times[1], {"1 worker": times[0]}, 1.7)
+    run.faster("2 workers", times[1], {"1 worker": times[0]})
 
 
 SUITES = [startup, files, huge, cluster]

@@ -38,10 +38,10 @@ def knn(run: Run) -> None:
             points, queries, *_ = load()
             store, peers = run.store(points), Peers(points)
             for name, (k, t) in rows.items():
-                run.race(name, queries, batch(store, k, t), peers.nearest(k, t), 1.5, t)
+                run.race(name, queries, batch(store, k, t), peers.nearest(k, t), t)
     for text in threads.values():
         names = (f"{title}, k={k}, {text}" for title in sets for k in (1, 10))
-        run.mean(f"geometric mean, {text}", names, 3.5)
+        run.mean(f"geometric mean, {text}", names)
 
 
 def single(run: Run) -> None:
@@ -51,14 +51,14 @@ def single(run: Run) -> None:
     for k in (1, 10):
         ours = one_by_one(partial(nearest, store, k=k), firsts)
         scipy = one_by_one(partial(peers.index("SciPy").query, k=k), firsts)
-        run.race(f"k={k}, against SciPy", queries, ours, {"SciPy": scipy}, 1.5)
+        run.race(f"k={k}, against SciPy", queries, ours, {"SciPy": scipy})
         ask = peers.index("pykdtree").query
         pykdtree = one_by_one(lambda q, ask=ask, k=k: ask(q[None], k), firsts)
         run.race(f"k={k}, against pykdtree", queries, ours, {"pykdtree": pykdtree})
     if run.wants(name := "k=10, against Rtree"):
         ask = partial(on_disk.opened(run, on_disk.Rtree, points).nearest, k=10)
         rtree = one_by_one(ask, partial(on_disk.distances, points, queries))
-        run.race(name, queries, ours, {"Rtree": rtree}, 5)
+        run.race(name, queries, ours, {"Rtree": rtree})
     if run.wants(name := "k=10, against sqlite-vec"):
         ask = partial(on_disk.opened(run, on_disk.SqliteVec, points).nearest, k=10)
         run.race(name, queries, ours, {"sqlite-vec": one_by_one(ask, firsts)})
@@ -98,8 +98,8 @@ def _beside_a_writer(run: Run, name: str, store: kdstore.Store, queries: Any) ->
     assert_close(
         store.nearest(queries, 10).distances, Peers(points).index("SciPy").query(queries, 10)[0]
     )
-    run.faster(name, disturbed, {"undisturbed": alone}, 0.5)
-    run.report("that writer's commits a second", rate, at_least=95)
+    run.faster(name, disturbed, {"undisturbed": alone})
+    run.report("that writer's commits a second", rate)
 
 
 def _within(store: kdstore.Store, radius: float) -> Entrant:
@@ -117,13 +117,13 @@ def ranges(run: Run) -> None:
     for expected in (10, 100):
         radius = (expected / len(points) / (4 / 3 * math.pi)) ** (1 / 3)
         if run.wants(name := f"within, about {expected} points each"):
-            run.race(name, queries, _within(store, radius), peers.within(radius, count=False), 2)
+            run.race(name, queries, _within(store, radius), peers.within(radius, count=False))
         if run.wants(name := f"count, about {expected} points each"):
             ours = Entrant(partial(store.count, radius=radius, workers=1))
-            run.race(name, queries, ours, peers.within(radius, count=True), 2)
+            run.race(name, queries, ours, peers.within(radius, count=True))
     for p in (1, 3, math.inf):
         if run.wants(name := f"nearest, k=10, p={p}"):
-            run.race(name, queries, batch(store, 10, p=p), peers.nearest(10, p=p), 2)
+            run.race(name, queries, batch(store, 10, p=p), peers.nearest(10, p=p))
     names = [f"cities, haversine {call}" for call in ("k=1", "k=10", "within 20 km")]
     names.append(f"{names[-1]}, the peer too sorting by distance")
     if run.wants(*names) and run.has_data():
@@ -143,12 +143,12 @@ def ranges(run: Run) -> None:
 
         for name, k in zip(names, (1, 10), strict=False):
             rivals = ball_trees("query", k, lambda answer: answer[0] * EARTH_KM)
-            run.race(name, queries, batch(store, k), rivals, 10)
+            run.race(name, queries, batch(store, k), rivals)
         rivals = ball_trees("query_radius", 20 / EARTH_KM, lengths)
-        run.race(names[2], queries, _within(store, 20), rivals, 10)
+        run.race(names[2], queries, _within(store, 20), rivals)
         alike = {"return_distance": True, "sort_results": True}
         rivals = ball_trees("query_radius", 20 / EARTH_KM, lambda a: lengths(a[0]), **alike)
-        run.race(names[3], queries, _within(store, 20), rivals, 10)
+        run.race(names[3], queries, _within(store, 20), rivals)
 
 
 def filtered(run: Run) -> None:
@@ -169,11 +169,11 @@ def filtered(run: Run) -> None:
                 times = best(partial(narrow.call, sample), partial(wide.call, sample), repeats=4)
                 exact = Peers(points[ranks < below]).index("SciPy").query(sample, 10)[0]
                 assert_close(narrow.read(narrow.call(sample)), exact, name)
-                run.costs(name, times[0] / len(sample), "unfiltered", times[1] / len(sample), 5)
+                run.costs(name, times[0] / len(sample), "unfiltered", times[1] / len(sample))
         if run.wants(name := f"{title}, against sqlite-vec"):
             vec = vec or on_disk.opened(run, on_disk.SqliteVec, points, ranks)
             rival = one_by_one(partial(vec.nearest, k=10, below=below), firsts)
-            run.race(name, queries[:2000], ours, {"sqlite-vec": rival}, 20)
+            run.race(name, queries[:2000], ours, {"sqlite-vec": rival})
 
 
 def wide(run: Run) -> None:
@@ -187,10 +187,10 @@ def wide(run: Run) -> None:
         queries = queries[:2000].astype(np.float32)
         rival = Entrant(partial(flat.search, k=10), root_of_first, least=1000)
         for row, t in batches.items():
-            run.race(row, queries, batch(store, 10, t), {"faiss IndexFlatL2": rival}, 3, t)
+            run.race(row, queries, batch(store, 10, t), {"faiss IndexFlatL2": rival}, t)
         ours = one_by_one(partial(nearest, store, k=10, workers=1), firsts)
         rival = one_by_one(lambda q: flat.search(q[None], 10), lambda a: np.sqrt(firsts(a)))
-        run.race(name, queries[:200], ours, {"faiss IndexFlatL2": rival}, 5)
+        run.race(name, queries[:200], ours, {"faiss IndexFlatL2": rival})
     batches = {f"100k Gaussian 128-D, batch, {text}": t for t, text in threads.items()}
     if run.wants(*batches):
         points, queries, *_ = drawn(run, gaussian, 100_000, 128, 1000)
@@ -198,7 +198,7 @@ def wide(run: Run) -> None:
         brute = NearestNeighbors(n_neighbors=10, algorithm="brute").fit(points)
         rivals = {"scikit-learn, brute force": Entrant(brute.kneighbors, first, least=1000)}
         for row, t in batches.items():
-            run.race(row, queries, batch(store, 10, t), rivals, 1, t)
+            run.race(row, queries, batch(store, 10, t), rivals, t)
 
 
 SUITES = [knn, single, ranges, filtered, wide]

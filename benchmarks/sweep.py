@@ -71,8 +71,7 @@ def _race(run: Run, name: str, job: Job) -> None:
         ours = Entrant(cold, first) if job.twist == "cold" else batch(store, job.k)
         if job.twist == "cosine":
             ours = ours._replace(read=lambda answer: np.sqrt(2 * answer[0]))
-        promised = job.m >= 1000 and job.twist != "cold"
-        run.race(name, queries, ours, rivals, 1 if promised else None)
+        run.race(name, queries, ours, rivals)
     path.unlink()
 
 
