@@ -1,10 +1,13 @@
 """Each format has a committed store, which every later kdstore must read whole.
 
-`python -m tests.storage.test_format` writes the one for a new format.
+`python -m tests.storage.test_format` writes the one for the current format, replacing any that is
+there. Once a format has been released, its fixture must not change.
 """
 
+import contextlib
 import re
 import shutil
+import sqlite3
 from pathlib import Path
 
 import numpy as np
@@ -31,6 +34,17 @@ def write_fixture(path):
         store.compact()
 
 
+def layout(path):
+    """The columns of each table, the indexes and the names of the settings."""
+    columns = """
+        SELECT owner.name, field.name, field.type, field."notnull", field.pk
+        FROM sqlite_master AS owner, pragma_table_info(owner.name) AS field
+    """
+    queries = columns, "SELECT type, name FROM sqlite_master", "SELECT name FROM settings"
+    with contextlib.closing(sqlite3.connect(path)) as db:
+        return {row for sql in queries for row in db.execute(sql)}
+
+
 @pytest.fixture(params=sorted(FIXTURES.glob("*.db")), ids=lambda path: path.stem)
 def fixture(request, tmp_path):
     return shutil.copy(request.param, tmp_path / "places.db")
@@ -38,6 +52,13 @@ def fixture(request, tmp_path):
 
 def test_the_current_format_has_a_fixture():
     assert (FIXTURES / f"{schema.REVISION}.db").exists()
+
+
+def test_each_fixture_ends_up_laid_out_like_a_new_store(fixture, tmp_path):
+    kdstore.open(fixture).close()
+    write_fixture(new := tmp_path / "new.db")
+    advice = "mend the migration, or if the format is unreleased, write its fixture again"
+    assert layout(fixture) == layout(new), advice
 
 
 def test_a_store_of_each_format_opens_whole_and_takes_writes(fixture, engine):
@@ -69,4 +90,6 @@ def test_the_documented_recipe_reads_the_points_without_kdstore(fixture, monkeyp
 
 
 if __name__ == "__main__":
-    write_fixture(FIXTURES / f"{schema.REVISION}.db")
+    current = FIXTURES / f"{schema.REVISION}.db"
+    current.unlink(missing_ok=True)
+    write_fixture(current)
