@@ -285,7 +285,9 @@ _handles: dict[str, _Handle] = {}
 
 def _fingerprint(path: str) -> object:
     """What changes when a file is replaced, even by one that gets the same inode."""
-    files = sorted(Path(path).glob("*.db")) if os.path.isdir(path) else [Path(path)]
+    files = [Path(path)]
+    if os.path.isdir(path):
+        files = sorted(f for f in Path(path).iterdir() if not f.name.endswith(("-wal", "-shm")))
     return [(stat.st_ino, stat.st_size, stat.st_ctime_ns) for stat in map(os.stat, files)]
 
 

@@ -170,11 +170,11 @@ class Shards:
         return sum(store.count_with(target, own) for store, own in self._filtered(where))
 
     @overload
-    def count(self, q: Point, radius: float, **options: Unpack[SearchOptions]) -> int: ...
-    @overload
     def count(
         self, q: Points, radius: float | Values, **options: Unpack[SearchOptions]
     ) -> IntArray: ...
+    @overload
+    def count(self, q: Point, radius: float, **options: Unpack[SearchOptions]) -> int: ...
     def count(
         self,
         q: Point | Points,
@@ -206,10 +206,6 @@ class Shards:
 
     @overload
     def within(
-        self, q: Point, radius: float, *, limit: int | None = None, **options: Unpack[SearchOptions]
-    ) -> Hits[Array]: ...
-    @overload
-    def within(
         self,
         q: Points,
         radius: float | Values,
@@ -217,6 +213,10 @@ class Shards:
         limit: int | None = None,
         **options: Unpack[SearchOptions],
     ) -> HitLists: ...
+    @overload
+    def within(
+        self, q: Point, radius: float, *, limit: int | None = None, **options: Unpack[SearchOptions]
+    ) -> Hits[Array]: ...
     def within(
         self,
         q: Point | Points,
@@ -239,12 +239,12 @@ class Shards:
 
     @overload
     def classify(
-        self, q: Point, k: int | None = None, **options: Unpack[Options]
-    ) -> int | str | None: ...
-    @overload
-    def classify(
         self, q: Points, k: int | None = None, **options: Unpack[Options]
     ) -> LabelArray: ...
+    @overload
+    def classify(
+        self, q: Point, k: int | None = None, **options: Unpack[Options]
+    ) -> int | str | None: ...
     def classify(
         self, q: Point | Points, k: int | None = None, **options: Unpack[Options]
     ) -> object:
@@ -252,11 +252,11 @@ class Shards:
         return prediction.predict(self, q, *self._checked("label", k, **options))
 
     @overload
-    def regress(self, q: Point, k: int | None = None, **options: Unpack[Options]) -> float: ...
-    @overload
     def regress(
         self, q: Points, k: int | None = None, **options: Unpack[Options]
     ) -> FloatArray: ...
+    @overload
+    def regress(self, q: Point, k: int | None = None, **options: Unpack[Options]) -> float: ...
     def regress(
         self, q: Point | Points, k: int | None = None, **options: Unpack[Options]
     ) -> object:

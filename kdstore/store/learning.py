@@ -40,14 +40,15 @@ from kdstore.typing import (
 class Learning(Queries, Writes):
     """Classification, regression and cross-validation over the stored points."""
 
-    @overload
-    def classify(
-        self, q: Point, k: int | None = None, **options: Unpack[Options]
-    ) -> int | str | None: ...
+    # The batch comes first, so that an array of unknown shape is taken for one.
     @overload
     def classify(
         self, q: Points, k: int | None = None, **options: Unpack[Options]
     ) -> LabelArray: ...
+    @overload
+    def classify(
+        self, q: Point, k: int | None = None, **options: Unpack[Options]
+    ) -> int | str | None: ...
     def classify(
         self,
         q: Point | Points,
@@ -69,11 +70,11 @@ class Learning(Queries, Writes):
         return prediction.predict(self, q, rule, Scope("label", where, workers))
 
     @overload
-    def regress(self, q: Point, k: int | None = None, **options: Unpack[Options]) -> float: ...
-    @overload
     def regress(
         self, q: Points, k: int | None = None, **options: Unpack[Options]
     ) -> FloatArray: ...
+    @overload
+    def regress(self, q: Point, k: int | None = None, **options: Unpack[Options]) -> float: ...
     def regress(
         self,
         q: Point | Points,
