@@ -9,9 +9,10 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from kdstore.files.options import READ_FORMATS, WRITE_FORMATS, Columns, Note, Progress, ReadOptions
+from kdstore.storage.files import refuse_open_store
 
 if TYPE_CHECKING:
-    from kdstore.files.exporting import export_file
+    from kdstore.files.exporting import export_file, replacing
     from kdstore.files.fixes import update_from_file
     from kdstore.files.importing import import_file
     from kdstore.files.queries import read_queries
@@ -33,12 +34,15 @@ __all__ = [
     "json_objects",
     "jsonl_rows",
     "read_queries",
+    "refuse_open_store",
+    "replacing",
     "to_json",
     "update_from_file",
 ]
 
 # Loaded on first use, so that a command which reads no file doesn't pay for the readers.
 _MODULES = {
+    "replacing": "exporting",
     "all_or_nothing": "writing",
     **dict.fromkeys(
         ["csv_header", "csv_rows", "json_objects", "jsonl_rows", "to_json"], "text_out"

@@ -44,7 +44,7 @@ def export_file(
             raise InputError(f"{found}; give --format one of {listed(list(WRITE_FORMATS))}")
         stack.enter_context(store.snapshot())
         total = store.size(where=where)
-        out = stack.enter_context(_replacing(path)) if path else cast(IO[bytes], target)
+        out = stack.enter_context(replacing(path)) if path else cast(IO[bytes], target)
         if name.endswith(".gz"):
             out = cast(IO[bytes], stack.enter_context(gzip.GzipFile("", "wb", 6, out)))
 
@@ -76,7 +76,7 @@ def _spare_stores(store: "Store", path: Path) -> None:
 
 
 @contextmanager
-def _replacing(path: Path) -> Iterator[IO[bytes]]:
+def replacing(path: Path) -> Iterator[IO[bytes]]:
     """A file that takes the place of `path` only once it is complete."""
     try:
         if path.exists() and not path.is_file():  # a pipe or a device is written, not replaced
