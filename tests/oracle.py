@@ -5,7 +5,7 @@ import operator
 from typing import NamedTuple
 
 import numpy as np
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_allclose
 
 EARTH_KM = 6371.0088
 ORDERS = {"euclidean": 2, "manhattan": 1, "chebyshev": math.inf}
@@ -80,6 +80,13 @@ def _kind(content):
     return float if type(content) is int else type(content)
 
 
+def assert_near(found, expected, slack=0):
+    """NumPy's own assertion is slow, so it runs only when the two are not plainly equal."""
+    if not np.array_equal(found, expected, equal_nan=True):
+        assert np.shape(found) == np.shape(expected)
+        assert_allclose(found, expected, rtol=0, atol=slack)
+
+
 class Record(NamedTuple):
     point: list
     label: object
@@ -126,11 +133,9 @@ class Oracle:
 
     def ids(self, where=None):
         """The ids that match, in the order that breaks ties: by number, or text by arrival."""
-        ids = [
-            id_
-            for id_, record in self.records.items()
-            if all(holds(_field(id_, record, name), *test) for name, *test in where or ())
-        ]
+        ids = list(self.records)
+        for name, *test in where or ():
+            ids = [id_ for id_ in ids if holds(_field(id_, self.records[id_], name), *test)]
         return ids if ids and isinstance(ids[0], str) else sorted(ids)
 
     def points(self, ids):
@@ -153,12 +158,20 @@ class Oracle:
         records = [self.records[id_] for id_ in ids]
         assert found.ids.tolist() == list(ids)
         assert found.labels.tolist() == [record.label for record in records]
-        assert_array_equal(found.values, np.array([record.value for record in records], float))
-        assert_array_equal(found.points, self.points(ids))
+        assert_near(found.values, np.array([record.value for record in records], float))
+        assert_near(found.points, self.points(ids))
         assert list(found.meta) == [record.meta for record in records]
 
-    def assert_contents(self, store):
+    def assert_counts(self, store):
+        labels = [record.label for record in self.records.values() if record.label is not None]
         assert len(store) == len(self.records)
+        assert store.labelled == len(labels)
+        assert store.classes.tolist() == sorted(set(labels))
+        values = np.array([record.value for record in self.records.values()], float)
+        assert store.valued == np.count_nonzero(~np.isnan(values))
+
+    def assert_contents(self, store):
+        self.assert_counts(store)
         ids, start = self.ids(), 0
         for batch in store.scan():
             self.assert_records(batch, ids[start : start + len(batch)])
@@ -190,7 +203,9 @@ class Oracle:
     def assert_in_box(self, store, low, high, where=None):
         ids = self.ids(where)
         points = self.points(ids)
-        inside = ((points >= low) & (points <= high)).all(axis=1)
+        # A float32 store rounds a box's corners as it rounds its points.
+        least, most = self._held([low, high]) if self.dtype == "float32" else (low, high)
+        inside = ((points >= least) & (points <= most)).all(axis=1)
         self.assert_records(store.in_box(low, high, where=where), np.array(ids, object)[inside])
 
     def assert_pairs(self, store, radius, p=None, where=None):
@@ -199,14 +214,13 @@ class Oracle:
         assert len(got) == len(found.ids)
         assert (np.diff(found.distances) >= 0).all()
         ids, slack = self.ids(where), TOLERANCES.get(self.metric, 0)
-        true = {
-            frozenset((id_, other)): distance
-            for id_, ranking in zip(ids, self.rankings(self.points(ids), p, where), strict=True)
-            for other, distance in zip(*ranking, strict=True)
-            if other != id_ and distance <= radius + slack
-        }
+        rankings, true = self.rankings(self.points(ids), p, where), {}
+        for id_, (others, distances) in zip(ids, rankings, strict=True):
+            close = (distances <= radius + slack) & (others != id_)
+            for other, distance in zip(others[close], distances[close], strict=True):
+                true[frozenset((id_, other))] = distance
         assert {pair for pair in true if true[pair] <= radius - slack} <= set(got) <= set(true)
-        assert_allclose(list(got.values()), [true[pair] for pair in got], rtol=0, atol=slack)
+        assert_near(list(got.values()), [true[pair] for pair in got], slack)
         labels = [[self.records[id_].label for id_ in pair] for pair in found.ids.tolist()]
         assert found.labels.tolist() == labels
 
@@ -218,9 +232,9 @@ class Oracle:
             # Near ties may fall either way, but each id must be at the distance given for it.
             true, ids = dict(zip(ids, distances, strict=True)), found.ids.tolist()
             assert len(set(ids)) == len(ids)
-            assert_allclose(found.distances, [true[id_] for id_ in ids], rtol=0, atol=slack)
+            assert_near(found.distances, [true[id_] for id_ in ids], slack)
         self.assert_records(found, ids[:k])
-        assert_allclose(found.distances, distances[:k], rtol=0, atol=slack)
+        assert_near(found.distances, distances[:k], slack)
 
 
 def _each(column, count):

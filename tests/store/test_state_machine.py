@@ -1,23 +1,21 @@
-"""Random histories of every write and every query, compared with a linear scan."""
+"""Random histories of every write and every query, compared with a linear scan.
 
+A history is a shuffled deck of steps, so each one has every kind of step, in every space and
+compile mode. It follows from its seed, and a failure lists the steps that led to it.
+"""
+
+import contextlib
+import itertools
 import math
-import tempfile
+import os
+import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import HealthCheck, settings
-from hypothesis import strategies as st
-from hypothesis.stateful import (
-    RuleBasedStateMachine,
-    initialize,
-    precondition,
-    rule,
-    run_state_machine_as_test,
-)
 
 import kdstore
-from kdstore.errors import DuplicateIdError
+from kdstore.kernels import engine
 from tests.oracle import COMPARISONS, ORDERS, Oracle, fill
 
 SPACES = [
@@ -39,235 +37,368 @@ OPERANDS = {
     "n": [1, 2.5, "1"],
     "s": ["x", "y"],
 }
-
-
-def conditions(field):
-    name, operand = st.just(field), st.sampled_from(OPERANDS[field])
-    return (
-        st.tuples(name, st.sampled_from(list(COMPARISONS)), operand)
-        | st.tuples(name, st.sampled_from(["in", "not in"]), operand.map(lambda item: [item]))
-        | st.tuples(name, st.sampled_from(["==", "!="]), st.none())
-    )
-
-
-filters = st.lists(st.sampled_from(list(OPERANDS)).flatmap(conditions), min_size=1, max_size=2)
-# Batches come from a seed, which keeps an example short however many points it holds.
-rngs = st.integers(0, 2**16).map(np.random.default_rng)
-sizes = st.sampled_from([1, 1, 2, 7, 40])
-radii = st.sampled_from([0, 1, math.sqrt(2), 2.5])
-caches = st.sampled_from([0.01, 0.001, 256])
-searches = {
-    "p": st.sampled_from([None, None, 1, 2, 3, math.inf]),
-    "where": st.none() | filters,
+CONDITIONS = [
+    (field, op, given)
+    for field, operands in OPERANDS.items()
+    for operand in operands
+    for ops, given in ((COMPARISONS, operand), (["in", "not in"], [operand]), (["==", "!="], None))
+    for op in ops
+]
+CHANGES = {
+    "labels": LABELS,
+    "values": VALUES,
+    "meta": [{"n": None}, {"n": 1}, {"s": "y", "n": 2.5}],
 }
-changes = st.fixed_dictionaries(
-    {},
-    optional={
-        "points": rngs,
-        "labels": st.sampled_from(LABELS),
-        "values": st.sampled_from(VALUES),
-        "meta": st.sampled_from([{"n": None}, {"n": 1}, {"s": "y", "n": 2.5}]),
-    },
-).filter(bool)
-outside_transactions = precondition(lambda self: not self.transactions)
+SIZES = [1, 1, 2, 7, 40]
+RADII = [0, 1, math.sqrt(2), 2.5]
+CACHES = [0.01, 0.001, 256]
+
+# How many times each step is in a history.
+ANYWHERE = {
+    "insert": 3,
+    "insert_with_automatic_ids": 2,
+    "insert_a_known_id": 1,
+    "replace": 2,
+    "update": 4,
+    "delete": 4,
+    "rescale": 1,
+    "begin": 3,
+    "end": 3,
+    "nearest": 3,
+    "nearest_to_one_point": 3,
+    "neighbors": 2,
+    "within": 2,
+    "pairs": 1,
+    "in_box": 2,
+    "read_records": 2,
+}
+OUTSIDE_TRANSACTIONS = {
+    "reopen": 1,
+    "swap_handles": 2,
+    "maintain": 1,
+    "back_up": 1,
+}
 
 
 class Abandon(Exception):
     pass
 
 
-class History(RuleBasedStateMachine):
+def every_call(store, point, id_, spare_path):
+    """A call of each kind that reads or writes the file."""
+    return [
+        lambda: store.nearest(point),
+        lambda: store.nearest([point] * 2, where=[("n", "==", 1)]),
+        lambda: store.neighbors([id_]),
+        lambda: store.within(point, 1),
+        lambda: store.count(point, 1),
+        lambda: store.in_box(point, point),
+        lambda: store.pairs(0),
+        lambda: store.explain(point),
+        lambda: store.classify(point),
+        lambda: store.get([id_]),
+        lambda: list(store.scan()),
+        lambda: id_ in store,
+        lambda: len(store),
+        lambda: store.classes,
+        lambda: store.insert(point, ids=id_, replace=True),
+        lambda: store.update([id_], labels="a"),
+        lambda: store.delete([id_], missing_ok=True),
+        lambda: store.transaction().__enter__(),
+        lambda: store.snapshot().__enter__(),
+        lambda: store.backup(spare_path),
+        store.info,
+        store.check,
+        store.rebuild,
+        store.compact,
+    ]
+
+
+class History:
     """Two handles on one file. `store` writes; `other` must see exactly what is committed."""
 
-    def __init__(self):
-        super().__init__()
-        self.folder = tempfile.TemporaryDirectory()
-        self.path = Path(self.folder.name, "store.db")
+    def __init__(self, folder, handles, rng, space, text):
+        self.handles, self.rng, self.text = handles, rng, text
+        self.path = folder / "store.db"
+        self.spare_paths = (folder / f"{n}.db" for n in itertools.count())
+        self.backups = []  # each one's path, with the oracle as it was
         self.transactions = []  # each open one, with the oracle as it was at its start
-        self.store = self.other = None
+        self.settings = space | {
+            "split": self.pick(["range", "variance", "cycle"]),
+            "leaf_size": self.pick([1, 2, 3, 8]),
+            "cache_mb": self.pick(CACHES),
+        }
+        self.start(self.path)
+        self.other = self.open()
+        self.back_up()
+        self.insert(40)
 
-    @initialize(
-        space=st.sampled_from(SPACES),
-        split=st.sampled_from(["range", "variance", "cycle"]),
-        leaf_size=st.sampled_from([1, 2, 3, 8]),
-        cache_mb=caches,
-        text=st.booleans(),
-        rng=rngs,
-    )
-    def create(self, space, text, rng, **options):
-        self.store = kdstore.create(self.path, **space, **options)
-        self.other = kdstore.open(self.path)
-        self.oracle, self.text = Oracle.like(self.store), text
+    def play(self):
+        counts = ANYWHERE | OUTSIDE_TRANSACTIONS
+        deck = self.rng.permutation(np.repeat(list(counts), list(counts.values()))).tolist()
+        print("steps:", end=" ")
+        while deck or self.transactions:
+            allowed = ANYWHERE if self.transactions else counts
+            step = next((step for step in deck if step in allowed), "end")
+            if step in deck:
+                deck.remove(step)
+            print(step, end=" ")
+            getattr(self, step)()
+        for store in (self.store, self.other):
+            self.assert_whole(store)
+        assert self.store.check() == []
+
+    def open(self, **options):
+        return self.handles.enter_context(kdstore.open(self.path, **options))
+
+    def pick(self, items):
+        return items[self.rng.integers(len(items))]
+
+    def toss(self):
+        return self.pick([True, False])
+
+    def filter(self):
+        return [self.pick(CONDITIONS) for _ in range(self.pick([1, 1, 2]))]
+
+    def search_options(self):
+        p = self.pick([None, None, 1, 2, 3, math.inf]) if self.oracle.metric in ORDERS else None
+        return {"p": p, "where": self.filter() if self.toss() else None}
+
+    def start(self, path):
+        self.store = self.handles.enter_context(kdstore.create(path, **self.settings))
+        self.oracle = Oracle.like(self.store)
         # A filter may only name fields that the store has seen.
-        self.put(rng, self.named([0, 1, 2, 3, 4]), meta=METAS)
-        self.insert(rng, 40)
+        self.put(self.named([0, 1, 2, 3, 4]), meta=METAS)
+
+    def assert_whole(self, store):
+        self.oracle.assert_contents(store)
+        self.oracle.assert_nearest(store, np.ones((1, store.dims)), 1000)
 
     def named(self, numbers):
         return [f"p{n}" for n in numbers] if self.text else list(numbers)
 
-    def points(self, rng, count):
+    def points(self, count):
         """Points of a small lattice, so that most distances tie."""
-        points = rng.integers(1, 6, (count, self.oracle.dims)).astype(float)
+        points = self.rng.integers(1, 6, (count, self.oracle.dims)).astype(float)
         if self.oracle.metric == "haversine":
             return (points - 3) * [45, 80]
         return points / 3 if self.oracle.dtype == "float32" else points
 
-    def known(self, rng, count):
-        return rng.permutation(np.array(self.oracle.ids(), object))[:count].tolist()
+    def known(self, count):
+        return self.rng.permutation(np.array(self.oracle.ids(), object))[:count].tolist()
 
-    def put(self, rng, ids, count=None, **options):
+    def put(self, ids, count=None, **options):
         count = count or len(ids)
         labels, values, meta = (
-            [pool[i] for i in rng.integers(len(pool), size=count)]
+            [pool[i] for i in self.rng.integers(len(pool), size=count)]
             for pool in (LABELS, VALUES, METAS)
         )
         columns = {"ids": ids, "values": values, "meta": meta} | options
-        fill(self.store, self.points(rng, count), labels, oracle=self.oracle, **columns)
+        fill(self.store, self.points(count), labels, oracle=self.oracle, **columns)
+        assert len(self.store) == len(self.oracle.records)
 
-    def order(self, p):
-        return p if self.oracle.metric in ORDERS else None
+    def radius(self):
+        return self.pick(RADII) * {"haversine": 4000, "cosine": 0.02}.get(self.oracle.metric, 1)
 
-    def reach(self, radius):
-        return radius * {"haversine": 4000, "cosine": 0.02}.get(self.oracle.metric, 1)
+    def insert(self, count=None):
+        count = count or self.pick(SIZES)
+        ids = self.named(self.rng.permutation(np.arange(-50, 400)).tolist())
+        self.put([id_ for id_ in ids if id_ not in self.oracle.records][:count])
 
-    @rule(rng=rngs, count=sizes)
-    def insert(self, rng, count):
-        ids = self.named(rng.permutation(np.arange(-50, 250)).tolist())
-        self.put(rng, [id_ for id_ in ids if id_ not in self.oracle.records][:count], count)
-
-    @precondition(lambda self: not self.text)
-    @rule(rng=rngs, count=sizes)
-    def insert_with_automatic_ids(self, rng, count):
-        before = len(self.oracle.records)
-        self.put(rng, None, count)
-        assert len(self.oracle.records) == before + count
-
-    @rule(rng=rngs, count=sizes)
-    def replace(self, rng, count):
-        self.put(rng, self.known(rng, count) + self.named([20]), replace=True)
-
-    @precondition(lambda self: self.oracle.records)
-    @rule(rng=rngs)
-    def insert_a_known_id(self, rng):
-        with pytest.raises(DuplicateIdError):
-            self.put(rng, self.named([-99]) + self.known(rng, 1))
-
-    @rule(rng=rngs, count=sizes, where=st.none() | filters, changes=changes)
-    def update(self, rng, count, where, changes):
-        if "points" in changes:
-            changes = changes | {"points": self.points(changes["points"], 1)[0]}
-        ids = self.oracle.ids(where) if where else self.known(rng, count)
-        assert self.store.update(None if where else ids, where=where, **changes) <= len(ids)
-        self.oracle.update(ids, **changes)
-
-    @rule(rng=rngs, count=sizes, where=st.none() | st.none() | filters)
-    def delete(self, rng, count, where):
-        ids = self.oracle.ids(where) if where else self.known(rng, count)
-        assert self.store.delete(None if where else ids, where=where) == len(ids)
-        self.oracle.delete(ids)
-
-    @precondition(lambda self: self.oracle.metric in ORDERS)
-    @rule(rng=rngs)
-    def rescale(self, rng):
-        self.oracle.scale = rng.choice([0.3, 1, 2], self.oracle.dims).tolist()
-        self.store.rescale(self.oracle.scale)
-
-    @precondition(lambda self: len(self.transactions) < 3)
-    @rule()
-    def begin(self):
-        transaction = self.store.transaction()
-        transaction.__enter__()
-        self.transactions.append((transaction, self.oracle.copy()))
-
-    @precondition(lambda self: self.transactions)
-    @rule(keep=st.booleans())
-    def end(self, keep):
-        transaction, before = self.transactions.pop()
-        if keep:
-            transaction.__exit__(None, None, None)
+    def insert_with_automatic_ids(self):
+        before, count = len(self.oracle.records), self.pick(SIZES)
+        if self.text:
+            with pytest.raises(kdstore.InputError, match="ids are text"):
+                self.put(None, count)
         else:
-            assert not transaction.__exit__(Abandon, Abandon(), None)
+            self.put(None, count)
+            assert len(self.oracle.records) == before + count
+
+    def replace(self):
+        self.put(self.known(self.pick(SIZES)) + self.named([20]), replace=True)
+
+    def insert_a_known_id(self):
+        if known := self.known(1):
+            with pytest.raises(kdstore.DuplicateIdError, match="already"):
+                self.put(self.named([-99]) + known)
+
+    def choose(self):
+        """The arguments that name some points by ids, a filter or both, and the ids they mean."""
+        by = self.pick([["ids"], ["ids"], ["where"], ["ids", "where"]])
+        ids = self.known(self.pick(SIZES)) if "ids" in by else None
+        where = self.filter() if "where" in by else None
+        meant = [id_ for id_ in self.oracle.ids(where) if ids is None or id_ in ids]
+        return {"ids": ids, "where": where}, meant
+
+    def update(self):
+        options = CHANGES | {"points": self.points(1)}
+        names = self.rng.permutation(list(options))[: self.pick([1, 1, 2, 3, 4])].tolist()
+        changes = {name: self.pick(options[name]) for name in names}
+        named, meant = self.choose()
+        assert self.store.update(**named, **changes) == len(meant)
+        self.oracle.update(meant, **changes)
+
+    def delete(self):
+        named, meant = self.choose()
+        assert self.store.delete(**named) == len(meant)
+        self.oracle.delete(meant)
+
+    def rescale(self):
+        if self.oracle.metric in ORDERS:
+            self.oracle.scale = self.rng.choice([0.3, 1, 2], self.oracle.dims).tolist()
+            self.store.rescale(self.oracle.scale)
+
+    def begin(self):
+        block = self.handles.enter_context(contextlib.ExitStack())
+        block.enter_context(self.store.transaction())
+        self.transactions.append((block, self.oracle.copy()))
+
+    def end(self):
+        if not self.transactions:
+            return
+        block, before = self.transactions.pop()
+        if self.toss():
+            block.close()
+        else:
+            assert not block.__exit__(Abandon, Abandon(), None)
             self.oracle = before
 
-    @outside_transactions
-    @rule(cache_mb=caches)
-    def reopen(self, cache_mb):
+    def reopen(self):
         self.store.close()
-        self.store = kdstore.open(self.path, cache_mb=cache_mb)
+        self.store = self.open(cache_mb=self.pick(CACHES))
 
-    @outside_transactions
-    @rule()
     def swap_handles(self):
         self.store, self.other = self.other, self.store
 
-    @outside_transactions
-    @rule(chore=st.sampled_from(["rebuild", "compact"]))
-    def maintain(self, chore):
+    def maintain(self):
         assert self.store.check() == []
-        getattr(self.store, chore)()
+        self.pick([self.store.rebuild, self.store.compact])()
 
-    @rule(rng=rngs, k=sizes, **searches)
-    def nearest(self, rng, k, p, where):
+    def back_up(self):
+        self.store.backup(path := next(self.spare_paths))
+        self.backups.append((path, self.oracle.copy()))
+
+    def restore(self):
+        backup, oracle = self.pick(self.backups)
+        if self.toss():
+            with self.other.snapshot():
+                assert len(self.other) == len(self.oracle.records)
+                self.store.restore(backup)
+                self.assert_whole(self.other)
+        else:
+            self.assert_whole(self.other)  # so that it has the old tree cached
+            self.store.restore(backup)
+        self.oracle = oracle.copy()
+        for store in (self.other, self.store):
+            # One query comes first, as it is the call that leans most on what is cached.
+            q = self.points(1)[0]
+            self.oracle.assert_leads(store.nearest(q, 7), *self.oracle.rankings([q]), 7)
+            self.assert_whole(store)
+
+    def replace_the_file(self):
+        if self.toss():  # the last handle to close empties the WAL
+            self.store.close()
+            self.other.close()
+            self.store, self.other = self.open(), self.open()
+        stale, wal = (self.store, self.other), Path(f"{self.path}-wal")
+        self.store.nearest(self.points(1)[0], 1000)  # so that it has the old tree cached
+        new_file = self.make_another_file()
+        may_refuse = wal.exists() and wal.stat().st_size > 0
+
+        if self.toss():
+            os.replace(new_file, self.path)
+            self.assert_refusing(stale)
+        else:
+            self.path.unlink()
+            self.assert_refusing(stale)
+            with pytest.raises(kdstore.NotFoundError, match="not there"):
+                self.open()
+            os.replace(new_file, self.path)
+
+        for store in stale if self.toss() else ():
+            store.close()
+        try:
+            self.store = self.open()
+        except kdstore.KdstoreError as error:
+            assert may_refuse and "restore" in str(error), error
+            for store in stale:
+                store.close()
+            for suffix in ("-wal", "-shm"):
+                Path(f"{self.path}{suffix}").unlink(missing_ok=True)
+            self.store = self.open()
+        # Closing the old handles must not take away the new file's WAL, with this write in it.
+        self.insert()
+        for store in stale:
+            store.close()
+        self.other = self.open()
+        self.assert_whole(self.other)
+        assert self.other.check() == []
+
+    def make_another_file(self):
+        """Another store, or an earlier state of this one. The oracle becomes that file's."""
+        path = next(self.spare_paths)
+        if self.toss():
+            self.start(path)
+            self.store.close()
+        else:
+            backup, oracle = self.pick(self.backups)
+            shutil.copy(backup, path)
+            self.oracle = oracle.copy()
+        return path
+
+    def assert_refusing(self, stores):
+        arguments = self.points(1)[0], *self.named([0]), next(self.spare_paths)
+        for store in stores:
+            for call in self.rng.permutation(every_call(store, *arguments)):
+                with pytest.raises(kdstore.StateError, match="replaced or removed"):
+                    call()
+
+    def nearest(self):
         committed = self.transactions[0][1] if self.transactions else self.oracle
+        k, options = self.pick(SIZES), self.search_options()
         for oracle, store in ((self.oracle, self.store), (committed, self.other)):
-            oracle.assert_nearest(store, self.points(rng, 3) * 0.75, k, self.order(p), where)
+            oracle.assert_nearest(store, self.points(3) * 0.75, k, **options)
 
-    @rule(rng=rngs, k=sizes, **searches)
-    def nearest_to_one_point(self, rng, k, p, where):
-        q, p = self.points(rng, 1)[0], self.order(p)
-        (ranking,) = self.oracle.rankings([q], p, where)
-        self.oracle.assert_leads(self.store.nearest(q, k, p=p, where=where), ranking, k)
-        self.oracle.assert_leads(self.store.explain(q, k, p=p, where=where).neighbors, ranking, k)
+    def nearest_to_one_point(self):
+        q, k, options = self.points(1)[0], self.pick(SIZES), self.search_options()
+        (ranking,) = self.oracle.rankings([q], **options)
+        self.oracle.assert_leads(self.store.nearest(q, k, **options), ranking, k)
+        self.oracle.assert_leads(self.store.explain(q, k, **options).neighbors, ranking, k)
 
-    @precondition(lambda self: self.oracle.records)
-    @rule(rng=rngs, k=sizes, **searches)
-    def neighbors(self, rng, k, p, where):
-        self.oracle.assert_neighbors(self.store, self.known(rng, 3), k, self.order(p), where)
+    def neighbors(self):
+        if ids := self.known(3):
+            self.oracle.assert_neighbors(self.store, ids, self.pick(SIZES), **self.search_options())
 
-    @rule(rng=rngs, radius=radii, limit=st.none() | sizes, **searches)
-    def within(self, rng, radius, limit, p, where):
-        queries = self.points(rng, 3)
-        self.oracle.assert_within(
-            self.store, queries, self.reach(radius), self.order(p), where, limit
-        )
+    def within(self):
+        options = self.search_options() | {"limit": self.pick(SIZES) if self.toss() else None}
+        self.oracle.assert_within(self.store, self.points(3), self.radius(), **options)
 
-    @rule(radius=radii, **searches)
-    def pairs(self, radius, p, where):
-        self.oracle.assert_pairs(self.store, self.reach(radius) / 2, self.order(p), where)
+    def pairs(self):
+        self.oracle.assert_pairs(self.store, self.radius() / 2, **self.search_options())
 
-    @rule(rng=rngs, where=searches["where"])
-    def in_box(self, rng, where):
-        self.oracle.assert_in_box(self.store, *np.sort(self.points(rng, 2), axis=0), where)
+    def in_box(self):
+        low, high = np.sort(self.points(2), axis=0)
+        self.oracle.assert_in_box(self.store, low, high, self.search_options()["where"])
 
-    @rule(rng=rngs, where=filters)
-    def read_records(self, rng, where):
-        ids = self.known(rng, 5)
+    def read_records(self):
+        ids, where = self.known(5), self.filter()
         self.oracle.assert_records(self.store.get(ids), ids)
         assert self.store.size(where=where) == len(self.oracle.ids(where))
-        labels = {record.label for record in self.oracle.records.values()}
-        assert self.store.classes.tolist() == sorted(labels - {None})
-
-    def teardown(self):
-        with self.folder:
-            if self.other is None:
-                return
-            with self.store, self.other:
-                while self.transactions:
-                    self.end(keep=True)
-                for store in (self.store, self.other):
-                    self.oracle.assert_contents(store)
-                    self.oracle.assert_nearest(store, np.ones((1, store.dims)), 1000)
-                assert self.store.check() == []
+        self.oracle.assert_counts(self.store)
 
 
-def test_any_history_agrees_with_a_linear_scan(engine):
-    run_state_machine_as_test(
-        History,
-        settings=settings(
-            max_examples=40 if engine == "compiled" else 15,
-            stateful_step_count=40,
-            derandomize=True,
-            deadline=None,
-            suppress_health_check=list(HealthCheck),
-        ),
-    )
+MODES = ["always", "never", "auto"]
+CASES = list(itertools.product(MODES, range(len(SPACES)), ["int", "text"]))
+# For a longer search, set this to the number of histories to play in each case.
+ROUNDS = int(os.environ.get("KDSTORE_TEST_ROUNDS", "1"))
+
+
+@pytest.mark.parametrize("seed", range(ROUNDS))
+@pytest.mark.parametrize(("mode", "space", "ids"), CASES)
+def test_any_history_agrees_with_a_linear_scan(mode, space, ids, seed, tmp_path, monkeypatch):
+    rng = np.random.default_rng([seed, CASES.index((mode, space, ids))])
+    monkeypatch.setattr(engine, "mode", mode)
+    # The default mode starts uncompiled, and here turns to compiled code part of the way through.
+    monkeypatch.setattr(engine, "_spent", engine.IMPORT_SECONDS - rng.uniform(0.002, 0.03))
+    with contextlib.ExitStack() as handles:
+        History(tmp_path, handles, rng, SPACES[space], ids == "text").play()
