@@ -10,14 +10,16 @@ from kdstore.errors import (
     KdstoreError,
     MissingExtraError,
     NotFoundError,
+    OutOfMemoryError,
     ReadOnlyError,
     RowError,
     StateError,
     StorageError,
     UnknownIdError,
 )
+from kdstore.store.filters import Field
 from kdstore.store.results import Explanation, NeighborLists, Neighbors, Pairs, Records
-from kdstore.store.store import Store, create, open
+from kdstore.store.store import Store, create, open, restore
 
 __version__ = "0.1.0"
 
@@ -27,6 +29,7 @@ __all__ = [
     "DuplicateIdError",
     "ExistsError",
     "Explanation",
+    "Field",
     "FormatError",
     "InputError",
     "KdstoreError",
@@ -34,6 +37,7 @@ __all__ = [
     "NeighborLists",
     "Neighbors",
     "NotFoundError",
+    "OutOfMemoryError",
     "Pairs",
     "ReadOnlyError",
     "Records",
@@ -44,4 +48,5 @@ __all__ = [
     "UnknownIdError",
     "create",
     "open",
+    "restore",
 ]

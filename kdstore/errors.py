@@ -4,6 +4,8 @@ import importlib
 from collections.abc import Iterable
 from types import ModuleType
 
+RESTORE = "Restore a backup with `kdstore restore STORE BACKUP`"
+
 
 class KdstoreError(Exception):
     """The base of every error that kdstore raises on purpose."""
@@ -66,6 +68,10 @@ class StorageError(KdstoreError, OSError):
 
 class StateError(KdstoreError, RuntimeError):
     """A handle or a result can't serve this call now: it is closed, or out of date."""
+
+
+class OutOfMemoryError(KdstoreError, MemoryError):
+    """A call, or its result, needs more memory than there is."""
 
 
 class MissingExtraError(KdstoreError, ImportError):

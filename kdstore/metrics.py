@@ -9,6 +9,7 @@ import numpy as np
 
 from kdstore.kernels import distance, sphere
 from kdstore.kernels.distance import ABSOLUTES, ARC, AS_IS, FARTHEST, HALF, MAXIMUM, ROOT, SQUARES
+from kdstore.kernels.distance import EARTH_RADIUS as EARTH_RADIUS
 from kdstore.kernels.engine import Array
 
 ORDERS = {"euclidean": 2.0, "manhattan": 1.0, "chebyshev": math.inf}
@@ -96,6 +97,31 @@ class Space:
         else:
             sphere.unit_vectors(4 * points.size, points, out)
         return out
+
+    def from_tree(self, vector: Array, hint: Array | None) -> Array:
+        """The point that the tree holds as `vector`. `hint` is a damaged copy of it, if any.
+
+        A unit vector has lost some bits, or the length. The hint supplies what it can.
+        """
+        if not self.mapped:
+            return vector
+        with np.errstate(all="ignore"):
+            if self.lat_lon:
+                x, y, z = vector
+                point = np.degrees([math.atan2(z, math.hypot(x, y)), math.atan2(y, x)])
+                point = point[list(self.lat_lon)]
+            else:
+                ratios = (vector if hint is None else hint)[vector != 0] / vector[vector != 0]
+                ratios = ratios[(ratios > 0) & (ratios < LARGEST)]
+                point = vector * (np.median(ratios) if len(ratios) else 1.0)
+            for digits in range(17):  # most data was typed with few decimals
+                guess = point.round(digits).astype(self.dtype)
+                if hint is not None:
+                    guess = np.where(np.abs(hint - point) <= 1e-12 * np.abs(point), hint, guess)
+                for candidate in (point.round(digits).astype(self.dtype), guess):
+                    if candidate.any() and (self.to_tree(candidate[None])[0] == vector).all():
+                        return candidate
+        return (point.round().clip(0, 255) if self.dtype == np.uint8 else point).astype(self.dtype)
 
     def measure(self, p: float | None = None) -> tuple[distance.Gauge | None, int]:
         """How kernels measure and report distances of order `p`, by default the metric's."""

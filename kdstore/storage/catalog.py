@@ -75,7 +75,7 @@ def start(db: Database, settings: dict[str, Any]) -> None:
 def read_state(db: Database) -> State:
     rows = db.run(_select(schema.state))
     if len(rows) != 1 or list(map(type, rows[0])) != _TYPES:
-        raise errors.DamagedError(f"the state table of {db.path} is damaged. Restore a backup")
+        raise errors.DamagedError(f"the state table of {db.path} is damaged. {errors.RESTORE}")
     return State(*rows[0])
 
 
@@ -154,3 +154,8 @@ def clear_uses(db: Database) -> None:
 
 def widen_labels(db: Database) -> None:
     db.run(_labels_to_text())
+
+
+def schema_version(db: Database) -> int:
+    """A number that SQLite changes when the whole file is written anew, as by a restore."""
+    return db.run("PRAGMA schema_version")[0][0]

@@ -1,76 +1,86 @@
-"""One connection to a store's file: snapshots, write locks, forks, and SQLite's errors."""
+"""One connection to a store's file: its snapshots, transactions and checkpoints."""
 
 import contextlib
 import os
 import random
 import sqlite3
-import threading
 import time
 import weakref
-from collections.abc import Callable, Iterable, Sequence
-from pathlib import Path
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from kdstore import errors
-from kdstore.storage import dates
+from kdstore.storage import dates, failures, forks
+from kdstore.storage.guard import FileGuard, Stale
+from kdstore.storage.locks import HandleLock
 
 MEMORY, TEMPORARY = ":memory:", ""  # SQLite's names for databases that are gone once closed
 READ_PATIENCE = 30.0  # readers are held up only while SQLite recovers or removes the WAL
+WATCH_SECONDS = 0.001  # how often reads look at the path, which costs a tenth of a query
+# Large commits rewrite many of the same pages, so more pile up before a checkpoint. Small ones are
+# quicker in a short WAL, whose blocks on disk are soon used again.
 LARGE_COMMIT = 500  # rows
-SHORT_WAL, LONG_WAL = 1000, 25_000  # pages
+SHORT_WAL, LONG_WAL = 4 << 20, 40 << 20
+CHECKPOINT_PATIENCE = 5.0  # how long a writer waits for readers, once the WAL is past LONG_WAL
 
-_open: "weakref.WeakSet[Database]" = weakref.WeakSet()
-_held: list["Database"] = []  # locked for the length of a fork
 _unsafe: set[str] = set()  # files on which this process inherited a transaction
-_forking = threading.Lock()
 
 
-class Moved(Exception):
-    """Another connection has committed, so what this one has cached may be out of date."""
+def retries(patience: float) -> Iterator[None]:
+    """Yield after each short wait. SQLite's own ignores Ctrl-C, and lets one writer starve all."""
+    deadline = time.monotonic() + patience
+    while time.monotonic() < deadline:
+        time.sleep(random.SystemRandom().uniform(0, 0.002))
+        yield
 
 
 class Database:
     """A connection that opens when first used, and again after a fork.
 
-    The first read opens a snapshot, which lasts until `release`. It raises `Moved` if the file
-    is no longer as `catch_up` last saw it.
+    The first read opens a snapshot, which lasts until `release`. It raises `Stale` if the file
+    is no longer as `refresh` last saw it.
     """
 
     def __init__(self, path: str, readonly: bool = False, timeout: float = 30, cache: int = 0):
+        failures.refuse_old_sqlite()
         self.path, self.timeout, self.cache = path, timeout, cache
-        self._twins: weakref.WeakSet[Database] = weakref.WeakSet()
-        self.in_child: Callable[[], None] = lambda: None  # for the owner: runs after a fork
-        self._resumable = False  # its snapshot may be given up at a fork
         self.on_disk = path not in (MEMORY, TEMPORARY)
         self.folder = os.path.dirname(path) if self.on_disk else None
-        self.protected = self.on_disk and not (
-            os.access(path, os.W_OK) and os.access(self.folder or ".", os.W_OK)
-        )
+        self._guard = FileGuard(path) if self.on_disk else None
+        self.protected = bool(self._guard and self._guard.protected)
         self.readonly = readonly or self.protected
-        self.lock = threading.RLock()
+        self.lock = HandleLock(path, timeout)
         self.closed = False
-        self.engaged = False  # in a snapshot or a transaction
+        self.in_transaction = False  # or in a snapshot
+        self.after_fork: Callable[[], None] = lambda: None  # for the owner: runs in the child
+        self._readers: weakref.WeakSet[Database] = weakref.WeakSet()
+        self._resumable = False  # its snapshot may be given up at a fork
         self._connection: sqlite3.Connection | None = None
         self._cursor: Any = None
-        self._seen: int | None = None
-        self._changes, self._long_wal = 0, False
-        self._frozen: tuple[int, ...] | None = None
-        with _forking:
-            _open.add(self)
+        self._seen: int | None = None  # SQLite's data_version at the last `refresh`
+        self._watch_at = 0.0
+        self._changes = 0  # rows, when the transaction began
+        self._wal_limit = SHORT_WAL
+        self._stuck_at: int | None = None  # the frame at which a reader last outlasted a checkpoint
+        self._wrote = False
+        forks.register(self)
 
-    def twin(self) -> "Database":
-        """A second, reading connection, which closes with this one."""
-        self.connection  # noqa: B018  (refuses a closed store)
-        twin = Database(self.path, readonly=True)
-        twin._resumable = True
-        self._twins.add(twin)
-        return twin
+    # Connecting
+
+    def reader(self) -> "Database":
+        """A second connection to the same file, which only reads, and closes with this one."""
+        self.watch()
+        reader = Database(self.path, readonly=True)
+        assert self._guard and reader._guard
+        reader._guard.inode, reader._resumable = self._guard.inode, True
+        self._readers.add(reader)
+        return reader
 
     @property
     def connection(self) -> sqlite3.Connection:
         return self._connection or self._connect()
 
-    def _connect(self) -> sqlite3.Connection:
+    def refuse_if_closed(self) -> None:
         if self.closed:
             raise errors.StateError(f"{self.path} is closed. Open it again with kdstore.open")
         if self.path in _unsafe:
@@ -78,14 +88,10 @@ class Database:
                 f"{self.path} was in a transaction or snapshot when this process was forked, so "
                 "it can't be used here. Fork outside that block, or use the 'spawn' start method"
             )
-        target = self.path
-        if self.on_disk:
-            # SQLite can't share a WAL where it can't write. With none there, read the file as it
-            # is, and watch it for changes.
-            frozen = self.protected and not self._fingerprint()[0]
-            self._frozen = self._fingerprint() if frozen else None
-            mode = "immutable=1" if frozen else "mode=ro" if self.protected else "mode=rw"
-            target = f"{Path(self.path).as_uri()}?{mode}"
+
+    def _connect(self) -> sqlite3.Connection:
+        self.refuse_if_closed()
+        target = self._guard.before_connect() if self._guard else self.path
         try:
             self._connection = connection = sqlite3.connect(
                 target,
@@ -99,112 +105,153 @@ class Database:
         self._cursor = connection.cursor()
         connection.create_function("exact_float", 1, float, deterministic=True)
         connection.create_function("comparable_date", 1, dates.comparable, deterministic=True)
-        for pragma in (
-            f"query_only = {self.readonly}",
-            "synchronous = FULL",
-            f"cache_size = -{max(2000, self.cache // 1024)}",
-            f"journal_size_limit = {128 << 20}",
-        ):
-            self._patiently(f"PRAGMA {pragma}", READ_PATIENCE)
+        try:
+            for pragma in (
+                f"query_only = {self.readonly}",
+                "synchronous = FULL",
+                "fullfsync = ON",  # on macOS, a plain fsync stops at the drive's cache
+                "checkpoint_fullfsync = ON",
+                "secure_delete = FAST",  # no earlier `state` row may linger in its page
+                "wal_autocheckpoint = 0",  # those would run without the log's lock
+                f"journal_size_limit = {self._wal_limit}",
+                f"cache_size = -{max(2000, self.cache // 1024)}",
+            ):
+                self._patiently(f"PRAGMA {pragma}", READ_PATIENCE)
+            if self._guard:
+                self._guard.after_connect(self._patiently("PRAGMA journal_mode", READ_PATIENCE)[0])
+        except BaseException:
+            self.disconnect()
+            raise
         return connection
 
-    def _fingerprint(self) -> tuple[int, ...]:
-        """The size of the WAL, then what changes when the file does."""
-        wal = 0
-        with contextlib.suppress(FileNotFoundError):
-            wal = os.path.getsize(f"{self.path}-wal")
-        stat = os.stat(self.path)
-        return wal, stat.st_ino, stat.st_size, stat.st_mtime_ns
+    def use_wal(self) -> None:
+        """Put the file in WAL mode. A copy made by VACUUM INTO is not."""
+        if self._guard and not self._guard.log and not self.readonly:
+            self.maintain("PRAGMA journal_mode = WAL")
+            self.disconnect()
 
     def _patiently(self, sql: str, patience: float) -> Any:
-        """Run a statement that may find the file locked, and return its first row.
-
-        SQLite's own waiting ignores Ctrl-C, and backs off so far that one writer starves the rest.
-        """
-        deadline = None
+        """Run a statement that may find the file locked, and return its first row."""
+        tries = None
         while True:
             try:
                 return self._cursor.execute(sql).fetchone()
             except sqlite3.Error as error:
-                deadline = deadline or time.monotonic() + patience
-                if _code(error) != sqlite3.SQLITE_BUSY or time.monotonic() >= deadline:
+                tries = tries or retries(patience)
+                if failures.code(error) != sqlite3.SQLITE_BUSY or next(tries, True):
                     raise self.explain(error) from error
-                time.sleep(random.SystemRandom().uniform(0, 0.002))
+
+    def explain(self, error: sqlite3.Error) -> Exception:
+        """The kdstore error for one of SQLite's. A file that has changed hands is not damaged."""
+        if self._guard and self._connection and failures.code(error) != sqlite3.SQLITE_BUSY:
+            self._guard.verify()
+        return failures.explain(error, self.path, self.timeout)
+
+    # Reading
+
+    def watch(self) -> None:
+        """Refuse a file that was replaced. Connect again if it has changed behind SQLite's back."""
+        if self._guard and self._connection:
+            try:
+                self._guard.verify(idle=not self.in_transaction)
+            except errors.StateError as error:
+                if self.in_transaction:
+                    raise
+                if isinstance(error, Stale):
+                    self._reconnect()
+                else:
+                    self.let_go()  # and connecting again says why
+        self.connection  # noqa: B018
+        self._watch_at = time.monotonic() + WATCH_SECONDS
+
+    def _watch_if_due(self) -> None:
+        if self.protected or time.monotonic() > self._watch_at:
+            self.watch()
+
+    def _reconnect(self) -> None:
+        # A process's connections to one file share their view of its WAL, so all must let go.
+        for db in connected_to(self.path):
+            if db is not self and db.lock.mutex.acquire(timeout=1):
+                try:
+                    if not db.in_transaction and db._guard and not db._guard.has_its_log():
+                        db.disconnect()
+                finally:
+                    db.lock.mutex.release()
+        self.disconnect()
+        if any(db._guard and not db._guard.has_its_log() for db in connected_to(self.path)):
+            raise errors.StateError(
+                f"another program removed the WAL of {self.path}. End this process's other "
+                "transactions, snapshots and scans of it, and try again"
+            )
 
     def _version(self) -> int:
-        if self._connection is None:
-            self._connect()
         return self._patiently("PRAGMA data_version", READ_PATIENCE)[0]
 
-    def thawed(self) -> bool:
-        """Whether a file that is read without locks has changed; if so, drop the connection."""
-        if self._frozen is None or self._frozen == self._fingerprint():
-            return False
-        self.disconnect()
-        return True
+    def is_stale(self) -> bool:
+        """Whether another connection has committed since `refresh`."""
+        if self._connection is None or self.protected or time.monotonic() > self._watch_at:
+            self.watch()
+        return self._version() != self._seen
 
-    def moved(self) -> bool:
-        """Whether another connection has committed since `catch_up`."""
-        return (self._frozen is not None and self.thawed()) or self._version() != self._seen
-
-    def doubt(self) -> None:
-        """Make the next read catch up, whether or not anyone else has committed."""
+    def invalidate(self) -> None:
+        """Make the next read refresh, whether or not anyone else has committed."""
         self._seen = None
 
-    @property
-    def aborted(self) -> bool:
-        """Whether the open transaction is gone. SQLite ends one itself when the disk is full."""
-        return self._connection is None or not self._connection.in_transaction
-
-    def catch_up(self) -> None:
+    def refresh(self) -> None:
         """Accept the file as it is now, and hold a snapshot of it."""
-        self._engage("BEGIN", READ_PATIENCE)
+        if not self.in_transaction:
+            self.watch()
+            self._begin("BEGIN", READ_PATIENCE)
         self._seen = self._version()
 
-    def _engage(self, begin: str, patience: float) -> None:
-        if not self.engaged:
-            if self._connection is None:
-                self._connect()
-            self.engaged = True
-            self._patiently(begin, patience)
+    def _begin(self, sql: str, patience: float) -> None:
+        self.connection  # noqa: B018
+        self.in_transaction = True
+        self._patiently(sql, patience)
 
     def pin(self) -> None:
-        if not self.engaged:
-            self._engage("BEGIN", READ_PATIENCE)
+        """Hold a snapshot of the state that `refresh` saw."""
+        if not self.in_transaction:
+            self._begin("BEGIN", READ_PATIENCE)
             if self._version() != self._seen:
-                raise Moved
-
-    def begin_write(self) -> None:
-        if self.readonly:
-            why = "its file or folder is read-only" if self.protected else "it was opened readonly"
-            raise errors.ReadOnlyError(f"{self.path} can't be changed: {why}")
-        self._engage("BEGIN IMMEDIATE", self.timeout)
-        self._changes = self.connection.total_changes
-
-    def commit(self) -> None:
-        # Large commits rewrite many of the same pages, so let more pile up before a checkpoint.
-        # Small ones are quicker in a short WAL, whose blocks on disk are soon used again.
-        large = self.connection.total_changes - self._changes > LARGE_COMMIT
-        if large or self._long_wal:
-            pages = min(self.run("PRAGMA page_count")[0][0], LONG_WAL) if large else 0
-            self.run(f"PRAGMA wal_autocheckpoint = {max(pages, SHORT_WAL)}")
-            self._long_wal = large
-        self.run("COMMIT")
-        self.engaged = False
+                raise Stale(self.path)
 
     def release(self) -> None:
         """End the snapshot, or roll back the transaction."""
         if self._connection is not None and self._connection.in_transaction:
             self._connection.rollback()
-        self.engaged = False
+        if self._guard and self._guard.log:
+            self._guard.log.unlock()
+        self.in_transaction = False
 
     def run(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]:
         """Run a statement in the snapshot or transaction, and return its rows."""
         self.pin()
         try:
-            return self._cursor.execute(sql, parameters).fetchall()
+            rows = self._cursor.execute(sql, parameters).fetchall()
         except sqlite3.Error as error:
             raise self.explain(error) from error
+        self._watch_if_due()
+        return rows
+
+    def run_until(
+        self, sql: str, parameters: Sequence[Any], is_full: Callable[[list[Any]], bool]
+    ) -> list[Any]:
+        """`run`, showing `is_full` each few rows as they come, and stopping when it says so."""
+        self.pin()
+        rows: list[Any] = []
+        try:
+            with contextlib.closing(self.connection.execute(sql, parameters)) as cursor:
+                while more := cursor.fetchmany(min(len(rows) + 1, 64)):
+                    rows += more
+                    if is_full(more):
+                        break
+        except sqlite3.Error as error:
+            raise self.explain(error) from error
+        self._watch_if_due()
+        return rows
+
+    # Writing
 
     def run_many(self, sql: str, rows: Iterable[Sequence[Any]]) -> None:
         try:
@@ -212,99 +259,134 @@ class Database:
         except sqlite3.Error as error:
             raise self.explain(error) from error
 
+    def lock_for_writing(self) -> None:
+        """Keep kdstore's other writers out, until `release` or `commit`."""
+        if self.readonly:
+            why = "its file or folder is read-only" if self.protected else "it was opened readonly"
+            raise errors.ReadOnlyError(f"{self.path} can't be changed: {why}")
+        self.watch()
+        log = self._guard and self._guard.log
+        if log and not log.try_lock() and not any(log.try_lock() for _ in retries(self.timeout)):
+            raise failures.busy(self.path, self.timeout)
+        self._wrote = True
+
+    def begin_write(self) -> None:
+        self.lock_for_writing()
+        self._begin("BEGIN IMMEDIATE", self.timeout)
+        self._changes = self.connection.total_changes
+
+    @property
+    def aborted(self) -> bool:
+        """Whether the open transaction is gone. SQLite ends one itself when the disk is full."""
+        return self._connection is None or not self._connection.in_transaction
+
+    def commit(self) -> None:
+        """Commit. This returns only if the file is still where it was."""
+        guard, limit = self._guard, SHORT_WAL
+        if self.connection.total_changes - self._changes > LARGE_COMMIT:
+            limit = min(max(self.size(), SHORT_WAL), LONG_WAL)
+        if limit != self._wal_limit:  # SQLite cuts the WAL back to this whenever it starts again
+            self.run(f"PRAGMA journal_size_limit = {limit}")
+            self._wal_limit = limit
+        self._watch_if_due()
+        self._patiently("COMMIT", self.timeout)
+        self.watch()
+        if guard and guard.log and guard.log.size > limit:
+            # The commit stands even if the disk has no room to copy it.
+            with contextlib.suppress(errors.StorageError, errors.BusyError):
+                self.checkpoint("RESTART" if guard.log.size > LONG_WAL else "PASSIVE")
+        self.release()
+
+    def checkpoint(self, mode: str, patience: float = CHECKPOINT_PATIENCE) -> None:
+        """Copy the WAL into the file, under the lock. Unless PASSIVE, wait for readers to leave it.
+
+        A snapshot that outlasts the wait is not waited for again.
+        """
+        tries = retries(patience if mode != "PASSIVE" else 0)
+        _, _, copied = self._patiently("PRAGMA wal_checkpoint(PASSIVE)", 0)
+        while mode != "PASSIVE" and copied != self._stuck_at:
+            busy, _, copied = self._patiently(f"PRAGMA wal_checkpoint({mode})", 0)
+            if not busy or next(tries, True):
+                self._stuck_at = copied if busy and patience >= CHECKPOINT_PATIENCE else None
+                break
+        if self._guard:
+            self._guard.accept_own_changes()
+
     def maintain(self, sql: str) -> Any:
         """Run a statement that can't be part of a transaction."""
-        self._version()
+        self.connection  # noqa: B018
         return self._patiently(sql, self.timeout)
 
-    def explain(self, error: sqlite3.Error) -> Exception:
-        """The kdstore error for one of SQLite's."""
-        code = _code(error)
-        if code == sqlite3.SQLITE_CONSTRAINT:
-            return error  # the caller knows which of its rows broke which rule
-        if code == sqlite3.SQLITE_BUSY:
-            return errors.BusyError(
-                f"another writer has held {self.path} for more than {self.timeout:g} s. "
-                "Try again when it is done, or raise timeout"
-            )
-        if code == sqlite3.SQLITE_NOTADB:
-            return errors.FormatError(f"{self.path} is not a kdstore store: it is no SQLite file")
-        if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_ERROR):
-            return errors.DamagedError(
-                f"{self.path} is damaged or cut short ({error}). "
-                "Run rebuild if only its index is affected; otherwise restore a backup"
-            )
-        if code == sqlite3.SQLITE_READONLY:
-            return errors.ReadOnlyError(f"{self.path} can't be changed: {error}")
-        return errors.StorageError(
-            f"{self.path}: {error}. Nothing of this write was stored; check free space and access"
-        )
+    def size(self) -> int:
+        """The bytes of the database, once its WAL is copied in."""
+        return self.run("PRAGMA page_count")[0][0] * self.run("PRAGMA page_size")[0][0]
+
+    # Closing and forking
+
+    def _empty_wal(self) -> None:
+        """Leave no commit in a WAL that outlives us: the file may be copied, moved or replaced."""
+        guard = self._guard
+        if self._connection and guard and guard.log and not self.protected:
+            self.release()
+            if (self._wrote or guard.was_moved()) and guard.log.try_lock() and guard.owns_log():
+                self._stuck_at = None
+                self.checkpoint("TRUNCATE", patience=0.02)
 
     def disconnect(self) -> None:
         if self._connection is not None:
-            self._cursor.close()
-            self._connection.close()
-        self._connection = self._cursor = self._seen = self._frozen = None
-        self.engaged = False
+            with self._guard.closing() if self._guard else contextlib.nullcontext():
+                self._cursor.close()
+                self._connection.close()
+        self._connection = self._cursor = self._seen = None
+        self.in_transaction = False
+
+    def let_go(self) -> None:
+        """Disconnect, leaving the WAL empty if that can be done at once."""
+        with contextlib.suppress(errors.KdstoreError, sqlite3.Error):
+            self._empty_wal()
+        self.disconnect()
+
+    def was_moved(self) -> bool:
+        return bool(self._guard and self._guard.was_moved())
 
     def close(self) -> None:
-        with self.lock:
-            for twin in list(self._twins):
-                twin.close()
-            self.disconnect()
+        with self.lock.mutex:
+            self.lock.wait_for_end(min(self.timeout, READ_PATIENCE))
+            for reader in list(self._readers):
+                reader.close()
+            self.let_go()
             self.closed = True
 
     def __del__(self) -> None:
         with contextlib.suppress(Exception):
+            self.let_go()
+
+    def before_fork(self) -> None:
+        if self.on_disk and (self._resumable or not self.in_transaction):
             self.disconnect()
 
-
-def open_paths() -> set[str]:
-    with _forking:
-        return {db.path for db in _open if db.on_disk and not db.closed}
-
-
-def _code(error: sqlite3.Error) -> int:
-    return getattr(error, "sqlite_errorcode", sqlite3.SQLITE_ERROR) & 0xFF
-
-
-def _before_fork() -> None:
-    """Close every idle connection: one that crosses a fork can delete the WAL under the other."""
-    with _forking:
-        databases = list(_open)
-    held = [db for db in databases if db.lock.acquire(timeout=READ_PATIENCE)]
-    _forking.acquire()
-    _held[:] = held
-    for db in held:
-        if db.on_disk and (db._resumable or not db.engaged):
-            db.disconnect()
-
-
-def _after_fork() -> None:
-    while _held:
-        _held.pop().lock.release()
-    _forking.release()
-
-
-def _in_child() -> None:
-    databases = list(_open)
-    for db in databases:
-        shared = db.on_disk or (db.path == TEMPORARY and db.engaged)
-        if db._connection is not None and (shared or db not in _held):
+    def in_child(self, at_rest: bool) -> None:
+        """`at_rest` means that no other thread was in a call."""
+        others = not (at_rest and self.lock.is_mine())
+        shared = self.on_disk or (self.path == TEMPORARY and self.in_transaction)
+        if self._connection is not None and (shared or others):
             import ctypes
 
             # Closing it, even at exit, would roll back the parent's work in the files they share.
-            ctypes.pythonapi.Py_IncRef(ctypes.py_object(db._cursor))
-            db._connection = db._cursor = None
-            db.engaged, db.closed = False, db.closed or not db.on_disk
-            if db.on_disk:
-                _unsafe.add(db.path)
-        if db not in _held:
-            db.lock = threading.RLock()
-    _after_fork()
-    for db in databases:
-        db.in_child()
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._cursor))
+            self._connection = self._cursor = None
+            self.in_transaction, self.closed = False, self.closed or not self.on_disk
+            if self._guard:
+                self._guard.forget_log()
+                _unsafe.add(self.path)
+        self.lock.after_fork(keep_owner=not others)
+        self.after_fork()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_in_child)
+def connected_to(path: str | None = None) -> list[Database]:
+    """This process's open databases on disk: all, or those at a path."""
+    return [
+        db
+        for db in forks.registered()
+        if isinstance(db, Database) and db.on_disk and not db.closed and path in (None, db.path)
+    ]

@@ -1,8 +1,10 @@
-"""Make, recognise and copy store files. None of this ever overwrites a file."""
+"""Make, open, copy and restore the files of stores."""
 
 import contextlib
+import itertools
 import os
 import sqlite3
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -10,74 +12,37 @@ from typing import Any
 import sqlalchemy as sa
 
 from kdstore import errors
-from kdstore.storage import catalog, schema
-from kdstore.storage.database import MEMORY, Database, open_paths
+from kdstore.storage import catalog, failures, schema, wal
+from kdstore.storage.database import MEMORY, Database, connected_to, retries
+from kdstore.storage.drafts import beside, publish, refuse_existing
 
-LONGEST_NAME = 230  # leaves room for the suffixes of the WAL and of backups
+SUFFIXES = ("", "-wal", "-shm")
 
 
-@contextlib.contextmanager
-def beside(path: Path) -> Iterator[Path]:
-    """A name for a temporary file in `path`'s folder. Whatever has that name is removed after."""
-    if not path.parent.is_dir():
-        raise errors.NotFoundError(f"there is no folder {path.parent}. Make it first")
-    if not os.access(path.parent, os.W_OK):
-        raise errors.ReadOnlyError(f"can't make {path}: its folder is read-only")
-    temporary = path.with_name(f".kdstore-{os.urandom(8).hex()}.tmp")
-    try:
-        yield temporary
-    finally:
-        for suffix in ("", "-wal", "-shm", "-journal"):
-            Path(f"{temporary}{suffix}").unlink(missing_ok=True)
+class NewerFormatError(errors.FormatError):
+    """The store is from a later kdstore."""
 
 
 def refuse_open_store(path: str | os.PathLike[str]) -> None:
     """Refuse a file that only SQLite may open: closing it would drop this process's locks."""
-    for store in open_paths():
-        for suffix in ("", "-wal", "-shm"):
-            with contextlib.suppress(OSError):
-                if os.path.samefile(path, store + suffix):
-                    raise errors.InputError(
-                        f"{os.fspath(path)} is part of the open store {store}. Name another file"
-                    )
+    for store, suffix in itertools.product({db.path for db in connected_to()}, SUFFIXES):
+        with contextlib.suppress(OSError):
+            if os.path.samefile(path, store + suffix):
+                raise errors.InputError(
+                    f"{os.fspath(path)} is part of the open store {store}. Name another file"
+                )
 
 
-def refuse_existing(path: Path) -> None:
-    if len(os.fsencode(path.name)) > LONGEST_NAME:
-        raise errors.InputError(
-            f"a store's name can have {LONGEST_NAME} bytes. Shorten {path.name}"
-        )
-    wal = Path(f"{path}-wal")
-    if os.path.exists(wal) and not os.path.exists(path):  # SQLite would replay it into the new file
-        raise errors.ExistsError(
-            f"{wal} is left from an earlier store of that name. Move it along with that store, "
-            "or delete it if the store is gone"
-        )
-    if os.path.lexists(path):
-        raise errors.ExistsError(f"{path} exists, and is never overwritten. Choose another name")
-
-
-def publish(temporary: Path, path: Path) -> None:
-    """Give a finished, closed file its name, so that no one ever opens half of it."""
+@contextlib.contextmanager
+def _draft(path: Path, mode: int = 0o666) -> Iterator[Database]:
+    """An empty database, which becomes the store at `path` if the block ends well."""
     refuse_existing(path)
-    try:
-        try:
-            os.link(temporary, path)
-        except FileExistsError:
-            raise
-        except OSError:  # a file system without hard links: claim the name, then move in
-            path.touch(exist_ok=False)
-            os.replace(temporary, path)
-    except FileExistsError:
-        refuse_existing(path)
-        raise
-    temporary.unlink(missing_ok=True)
-    with contextlib.suppress(OSError):  # Windows can't open a folder, and needn't sync one
-        folder = os.open(path.parent, os.O_RDONLY)
-        try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)
+    with beside(path) as draft:
+        draft.touch(mode)
+        with contextlib.closing(Database(str(draft))) as db, db.lock.mutex:
+            yield db
+            db.maintain("PRAGMA journal_mode = WAL")
+        publish(draft, path)
 
 
 @schema.statement
@@ -104,13 +69,8 @@ def initialize(db: Database, settings: dict[str, Any]) -> None:
 
 
 def create(path: Path, settings: dict[str, Any]) -> None:
-    refuse_existing(path)
-    with beside(path) as temporary:
-        temporary.touch()
-        with contextlib.closing(Database(str(temporary))) as db:
-            initialize(db, settings)
-            db.maintain("PRAGMA journal_mode = WAL")
-        publish(temporary, path)
+    with _draft(path) as db:
+        initialize(db, settings)
 
 
 def revision(db: Database) -> str:
@@ -120,33 +80,99 @@ def revision(db: Database) -> str:
         raise errors.FormatError(f"{db.path} is not a kdstore store: it is {what}")
     rows = db.run(_revision())
     if len(rows) != 1:
-        raise errors.DamagedError(f"{db.path} does not say which format it has. Restore a backup")
+        raise errors.DamagedError(f"{db.path} does not say which format it has. {errors.RESTORE}")
     return rows[0][0]
 
 
 def copy(source: Database, target: Database) -> None:
-    """Copy one committed state, page by page."""
+    """Copy one committed state, page by page, as one commit."""
+
+    def refuse_busy(status: int, *_: int) -> None:
+        if status == sqlite3.SQLITE_BUSY and next(tries, True):
+            raise failures.busy(target.path, target.timeout)
+
+    tries = retries(target.timeout)
     try:
-        source.connection.backup(target.connection)
+        source.connection.backup(target.connection, pages=4096, progress=refuse_busy, sleep=0)
     except sqlite3.Error as error:
         raise target.explain(error) from error
+    source.watch()
+
+
+def _renew(db: Database) -> None:
+    """Give a copy its own identity, so that no WAL of its original is taken for its own."""
+    db.begin_write()
+    if revision(db) == schema.REVISION:
+        state = catalog.read_state(db)
+        state.renew()
+        catalog.write_state(db, state)
+    db.commit()
 
 
 def backup(db: Database, path: Path) -> None:
-    refuse_existing(path)
-    with beside(path) as temporary:
-        temporary.touch(0o777 & os.stat(db.path).st_mode | 0o200 if db.on_disk else 0o666)
-        with contextlib.closing(Database(str(temporary))) as target:
-            copy(db, target)
-            target.maintain("PRAGMA journal_mode = WAL")
-        publish(temporary, path)
+    with _draft(path, 0o777 & os.stat(db.path).st_mode | 0o200 if db.on_disk else 0o666) as target:
+        copy(db, target)
+        _renew(target)
 
 
-def compact(db: Database) -> None:
-    db.begin_write()  # refuses a read-only store, in the usual words
-    db.release()
-    db.maintain("VACUUM")
-    db.maintain("PRAGMA wal_checkpoint(TRUNCATE)")
+@contextlib.contextmanager
+def _sound_backup(path: str) -> Iterator[Database]:
+    """A snapshot of a backup, in the current format."""
+    with contextlib.closing(connect(path, True, 30, 0)) as source, source.lock.mutex:
+        source.refresh()
+        catalog.read_state(source)
+        if found := problems(source):
+            raise errors.DamagedError(
+                f"the backup {path} is damaged ({found[0]}), so nothing was restored. Use another"
+            )
+        yield source
+
+
+def restore(db: Database, backup_path: str) -> None:
+    """Make a store equal to a backup, in one commit."""
+    if db.on_disk and os.path.exists(backup_path) and os.path.samefile(db.path, backup_path):
+        raise errors.InputError(f"{backup_path} is the store itself. Name a backup of it")
+    with _sound_backup(backup_path) as source:
+        try:
+            db.lock_for_writing()
+            copy(source, db)
+            db.watch()
+            _renew(db)
+        finally:
+            db.release()
+            db.invalidate()
+
+
+def restore_anew(path: Path, backup_path: str) -> Path | None:
+    """Put a copy of a backup at `path`. Returns where the file that was there has been kept."""
+    if path.is_dir():
+        raise errors.InputError(f"{path} is a folder, not a store. Name the store's file")
+    with _sound_backup(backup_path) as source, beside(path) as draft:
+        backup(source, draft)
+        _let_go_of(str(path), moved_only=False)
+        names = (f"{path}.damaged{f'-{n}' if n > 1 else ''}" for n in itertools.count(1))
+        aside = next(n for n in names if not any(os.path.lexists(n + end) for end in SUFFIXES))
+        kept = [end for end in ("", "-wal") if os.path.lexists(f"{path}{end}")]
+        for end in kept:
+            os.rename(f"{path}{end}", aside + end)
+        Path(f"{path}-shm").unlink(missing_ok=True)
+        publish(draft, path)
+    return Path(aside + kept[0]) if kept else None
+
+
+def compact(db: Database) -> int:
+    """Returns the bytes on disk afterwards. An open snapshot keeps the old pages there."""
+    try:
+        db.lock_for_writing()
+        db.maintain("VACUUM")
+        db.checkpoint("TRUNCATE", patience=min(db.timeout, 1.0))
+        if db.on_disk:
+            return os.path.getsize(db.path) + wal.size(db.path)
+        db.refresh()
+        return db.size()
+    finally:
+        db.release()
+        db.invalidate()
 
 
 def problems(db: Database) -> list[str]:
@@ -154,8 +180,15 @@ def problems(db: Database) -> list[str]:
     return [text for (text,) in db.run("PRAGMA integrity_check(20)") if text != "ok"]
 
 
-def size(db: Database) -> int:
-    return db.run("PRAGMA page_count")[0][0] * db.run("PRAGMA page_size")[0][0]
+def _let_go_of(path: str, moved_only: bool) -> None:
+    """Have this process's idle handles give up the WAL at `path`, which a new file will need."""
+    for db in connected_to(path):
+        if (db.was_moved() or not moved_only) and db.lock.mutex.acquire(timeout=1):
+            try:
+                if not db.in_transaction:
+                    db.let_go()
+            finally:
+                db.lock.mutex.release()
 
 
 def connect(path: str, readonly: bool, timeout: float, cache: int) -> Database:
@@ -163,29 +196,49 @@ def connect(path: str, readonly: bool, timeout: float, cache: int) -> Database:
     if not os.path.isfile(path):
         what = "a folder, not a store" if os.path.isdir(path) else "not there"
         raise errors.NotFoundError(f"{path} is {what}. Check the path, or create the store first")
+    _let_go_of(path, moved_only=True)
     return _current(Database(path, readonly, timeout, cache))
+
+
+@contextlib.contextmanager
+def _image(data: bytes) -> Iterator[Database]:
+    """A temporary file. `Connection.serialize` would need none, but it stops at 2 GB."""
+    with tempfile.TemporaryDirectory(prefix="kdstore-") as folder:
+        path = Path(folder, "image")
+        path.write_bytes(data)
+        with contextlib.closing(Database(str(path))) as image, image.lock.mutex:
+            image.maintain("PRAGMA synchronous = OFF")
+            yield image
+
+
+def to_bytes(db: Database) -> bytes:
+    """The bytes of a store in memory."""
+    with _image(b"") as image:
+        copy(db, image)
+        image.disconnect()
+        return Path(image.path).read_bytes()
 
 
 def from_bytes(data: bytes) -> Database:
     """A store in memory, from the bytes of one."""
     db = Database(MEMORY)
-    # A deserialized database can't grow past 1 GiB, and an ordinary one in memory can.
-    with contextlib.closing(Database(MEMORY)) as image:
-        image.connection.deserialize(data)
+    with _image(data) as image:
         copy(image, db)
     return _current(db)
 
 
 def _current(db: Database) -> Database:
     try:
-        db.catch_up()
-        found = revision(db)
-        db.release()
-        if found == schema.REVISION:
-            return db
-        from kdstore.storage import migrate
+        with db.lock.mutex:
+            db.refresh()
+            found = revision(db)
+            db.release()
+            if found != schema.REVISION:
+                from kdstore.storage import migrate
 
-        return migrate.upgrade(db, found)
+                db = migrate.upgrade(db, found)
+            db.use_wal()
+            return db
     except BaseException:
         db.close()
         raise

@@ -18,7 +18,9 @@ from kdstore.storage.database import TEMPORARY, Database
 _package = Path(__file__).parent.parent
 # A wheel carries the migrations inside the package; a checkout has them beside it.
 FOLDER = next(f for f in (_package / "migrations", _package.parent / "migrations") if f.is_dir())
-_lock = threading.Lock()  # Alembic keeps its context in globals
+_lock = (
+    threading.Lock()
+)  # Alembic keeps its context in globals. Only a call holds this.
 
 
 def _config() -> Config:
@@ -32,11 +34,13 @@ def run(db: Database, is_due: Callable[[], bool] = lambda: True) -> None:
     engine = sa.create_engine("sqlite://", creator=lambda: db.connection, poolclass=sa.StaticPool)
     config = _config()
     try:
-        with _lock, engine.begin() as connection:  # connecting ends any transaction, so it is first
+        db.lock_for_writing()  # this may connect anew, and the engine's connecting rolls back
+        with db.lock.mutex, _lock, engine.begin() as connection:
             db.begin_write()
             if is_due():
                 config.attributes["connection"] = connection
                 command.upgrade(config, schema.REVISION)
+            db.commit()
     except sa.exc.DBAPIError as error:
         raise errors.StorageError(
             f"{db.path} could not be migrated, and is as it was: {error.orig}"
@@ -52,7 +56,8 @@ def _back_up(db: Database, found: str) -> bool:
     if db.on_disk:
         suffixes = (f"-{n}" if n > 1 else "" for n in itertools.count(1))
         names = (Path(f"{db.path}.format-{found}{suffix}.bak") for suffix in suffixes)
-        with contextlib.closing(db.twin()) as reader:
+        with contextlib.closing(db.reader()) as reader:
+            reader.refresh()
             files.backup(reader, next(name for name in names if not name.exists()))
     return True
 
@@ -61,13 +66,14 @@ def upgrade(db: Database, found: str) -> Database:
     """Migrate a store of format `found`, after a backup. For a reader, migrate a private copy."""
     known = {script.revision for script in ScriptDirectory.from_config(_config()).walk_revisions()}
     if found not in known:
-        raise errors.FormatError(
+        raise files.NewerFormatError(
             f"{db.path} has format {found}, from a newer kdstore; this one reads formats up to "
             f"{schema.REVISION}. Upgrade kdstore"
         )
     if db.readonly:
         with contextlib.closing(db):
             private = Database(TEMPORARY, cache=db.cache)
+            db.refresh()
             files.copy(db, private)
         run(private)
         private.readonly = True

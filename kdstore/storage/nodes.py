@@ -61,6 +61,11 @@ def _delete() -> Any:
 
 
 @statement
+def _delete_all() -> Any:
+    return sa.delete(nodes)
+
+
+@statement
 def _newer() -> Any:
     return sa.select(nodes.c.id).where(nodes.c.id.in_(listed()), nodes.c.generation > given())
 
@@ -97,8 +102,8 @@ class NodeTable:
 
     def damaged(self, what: str) -> errors.DamagedError:
         return errors.DamagedError(
-            f"the index of {self.db.path} is damaged: {what}. The points are kept apart from it, "
-            "so rebuild() or `kdstore rebuild` repairs it"
+            f"the index of {self.db.path} is damaged or out of step: {what}. rebuild() or "
+            "`kdstore rebuild` repairs it, and asks first if it could lose anything"
         )
 
     def read(self, ids: list[int]) -> Rows:
@@ -140,9 +145,22 @@ class NodeTable:
         self.db.run(_delete(), [json.dumps(ids)])
 
     def clear(self) -> None:
-        """Start again with no rows, whatever has become of the table."""
-        self.db.run(str(sa.schema.DropTable(nodes, if_exists=True).compile(dialect=schema.DIALECT)))
+        """Start again with no rows."""
         self.db.run(*schema.definition(nodes))
+        self.db.run(_delete_all())
+        self.state.root_id = 0
+
+    def abandon(self) -> None:
+        """`clear`, reading none of the table's pages. They stay in the file until a VACUUM."""
+        self.db.run(*schema.definition(nodes))
+        for sql in (
+            "ALTER TABLE nodes RENAME TO abandoned",
+            *schema.definition(nodes),
+            "PRAGMA writable_schema = ON",
+            "DELETE FROM sqlite_master WHERE tbl_name = 'abandoned'",
+            "PRAGMA writable_schema = OFF",
+        ):
+            self.db.run(sql)
         self.state.root_id = 0
 
     def count(self) -> tuple[int, int]:

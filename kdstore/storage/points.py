@@ -1,11 +1,14 @@
 """The `points` table, read and written a column at a time."""
 
 import functools
+import itertools
 import json
+import operator
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
 import sqlalchemy as sa
 
 from kdstore.storage.database import Database
@@ -13,6 +16,10 @@ from kdstore.storage.schema import constant, given, listed, points, statement
 from kdstore.storage.where import Condition, compile_page
 
 Columns = dict[str, Sequence[Any]]
+Array = np.ndarray[Any, Any]
+TEXTS = ("name", "label", "meta")  # the columns whose size is not known
+PAGE_ROWS, PAGE_BYTES = 50_000, 8 << 20
+IDS_A_PASS = 500_000
 ROWS_A_STATEMENT = 128  # far fewer statements to run, and still quick to compile
 LOWEST_ID, HIGHEST_ID = -(2**63), 2**63 - 1
 
@@ -104,18 +111,70 @@ def span(db: Database) -> tuple[int, int]:
     return db.run(_span())[0]
 
 
+def page_rows(dims: int) -> int:
+    """How many rows to read at a time, if they hold little text."""
+    return min(PAGE_ROWS, 2 * PAGE_BYTES // (8 * dims))
+
+
+def _text_budget(names: tuple[str, ...], budget: float) -> Callable[[list[Any]], bool]:
+    """A test of whether the rows shown to it so far hold `budget` bytes of text."""
+    texts = [operator.itemgetter(i) for i, name in enumerate(names) if name in TEXTS]
+
+    def is_full(rows: list[Any]) -> bool:
+        nonlocal budget
+        for text in texts:
+            budget -= sum(map(operator.length_hint, filter(None, map(text, rows))))
+        return budget <= 0
+
+    return is_full
+
+
+def _matches(db: Database, where: Sequence[Condition]) -> Iterator[Array]:
+    """The ids that match, in long runs: SQLite reads the filter's lists anew for each."""
+    sql, parameters = compile_page(("id",), where)
+    low, high = span(db)
+    while low <= high and (rows := db.run(sql, [*parameters, low, high, IDS_A_PASS])):
+        low = rows[-1][0] + 1 if len(rows) == IDS_A_PASS else high + 1
+        ids, rows = np.fromiter(itertools.chain.from_iterable(rows), np.int64, len(rows)), []
+        yield ids
+
+
+def pages_of(
+    db: Database, names: tuple[str, ...], ids: Array, size: int, budget: float = PAGE_BYTES
+) -> Iterator[Columns]:
+    """The rows with these ascending ids, in pages of `size` rows or about `budget` bytes."""
+    step = size
+    while len(ids):
+        asked = ids[:step].tolist()
+        rows = db.run_until(_select(names, "id"), [json.dumps(asked)], _text_budget(names, budget))
+        done = int(ids.searchsorted(rows[-1][0], "right")) if rows else len(asked)
+        ids, step = ids[done:], min(2 * done, size)
+        if rows:
+            yield _columns(names, rows)
+
+
 def pages(
-    db: Database, names: tuple[str, ...], where: Sequence[Condition], size: int
+    db: Database,
+    names: tuple[str, ...],
+    where: Sequence[Condition],
+    size: int,
+    budget: float = PAGE_BYTES,
 ) -> Iterator[Columns]:
     """The matching rows in the order of their ids, which `names` must begin with.
 
     No cursor stays open between pages, and rows added past the last id are not met.
     """
-    sql, parameters = compile_page(names, where)
+    if where:
+        for ids in _matches(db, where):
+            yield from pages_of(db, names, ids, size, budget)
+        return
+    sql, _ = compile_page(names, ())
     low, high = span(db)
-    while low <= high and (rows := db.run(sql, [*parameters, low, high, size])):
+    while low <= high and (
+        rows := db.run_until(sql, [low, high, size], _text_budget(names, budget))
+    ):
         yield _columns(names, rows)
-        low = rows[-1][0] + 1 if len(rows) == size else high + 1
+        low = rows[-1][0] + 1
 
 
 def matching(db: Database, where: Sequence[Condition], among: Sequence[int]) -> set[int]:
@@ -123,8 +182,7 @@ def matching(db: Database, where: Sequence[Condition], among: Sequence[int]) -> 
     if not among:
         return set()
     listed_ids = Condition("id", None, "in", (("number", tuple(among)),))
-    found = pages(db, ("id",), (*where, listed_ids), len(among))
-    return {key for page in found for key in page["id"]}
+    return {key for ids in _matches(db, (*where, listed_ids)) for key in ids.tolist()}
 
 
 def count(db: Database, where: Sequence[Condition]) -> int:

@@ -93,6 +93,9 @@ version = sa.Table(
 )
 
 
+SELECT_STATE = f"SELECT * FROM {state.name}"  # in any format
+
+
 def statement(build: Callable[..., Any]) -> Callable[..., str]:
     """Compile a SQLAlchemy statement once, for the driver's cursor, where it runs ten times faster.
 
@@ -118,5 +121,5 @@ def listed(array: Any = None) -> Any:
 
 @functools.cache
 def definition(table: sa.Table) -> list[str]:
-    parts: list[Any] = [CreateTable(table), *map(CreateIndex, table.indexes)]
+    parts: list[Any] = [CreateTable(table, if_not_exists=True), *map(CreateIndex, table.indexes)]
     return [str(part.compile(dialect=DIALECT)) for part in parts]

@@ -9,11 +9,13 @@ from collections.abc import Callable, Generator
 from contextlib import AbstractContextManager
 from typing import Any, Self, TypeVar
 
-from kdstore.errors import DamagedError, KdstoreError, StateError
+from kdstore.errors import RESTORE, DamagedError, KdstoreError, OutOfMemoryError, StateError
 from kdstore.metrics import Space
 from kdstore.storage import catalog, points
 from kdstore.storage.catalog import State
-from kdstore.storage.database import Database, Moved
+from kdstore.storage.database import Database
+from kdstore.storage.guard import Stale
+from kdstore.storage.locks import Steps
 from kdstore.storage.nodes import NodeTable
 from kdstore.store.block import block
 from kdstore.store.lexicon import Lexicon
@@ -62,8 +64,10 @@ class Handle:
         self._names = Lexicon(self._fetch_names, False, self._budget // 4)
         self._shape: Shape | None = None  # None until the file has been read, and after a failure
         self._rows_loaded = 0
-        db.in_child = self._views.clear  # a large view's temporary file stays the parent's
-        db.doubt()
+        self._schema_version = 0
+        self._era = Level(None, False)  # undone, with all that was read in it, by a restore
+        db.after_fork = self._views.clear  # a large view's temporary file stays the parent's
+        db.invalidate()
         self._read(lambda: None)
 
     def _fetch_labels(self, codes: list[int]) -> tuple[Any, Any]:
@@ -104,9 +108,7 @@ class Handle:
             space = Space(**{name: settings[name] for name in names})
             size, split = int(settings["leaf_size"]), settings["split"]
         except (KeyError, TypeError, ValueError) as error:
-            raise DamagedError(
-                f"the settings of {self.path} are damaged. Restore a backup"
-            ) from error
+            raise DamagedError(f"the settings of {self.path} are damaged. {RESTORE}") from error
         self._space, self._fields = space, catalog.read_fields(self._db)
         self._forget_words()
         shape = Shape(space.tree_dims, space.tree_dtype, size, split, space.scale)
@@ -117,9 +119,13 @@ class Handle:
     def _catch_up(self) -> None:
         """Take a snapshot, and drop from memory what other connections have changed."""
         try:
-            self._db.catch_up()
+            self._db.refresh()
             before = self._state
             self._adopt(catalog.read_state(self._db))
+            if not self._follows(before):
+                self._era.undone, self._era = True, Level(None, False)
+                self._shape = None
+                self._views.clear()
             if self._shape is None or before.revision != self._state.revision:
                 self._load_settings()
             if before.generation != self._state.generation:
@@ -129,10 +135,19 @@ class Handle:
             self._distrust()
             raise
 
+    def _follows(self, before: State) -> bool:
+        """Whether the file's state grew out of an earlier one, and was not put in its place."""
+        state, version = self._state, self._schema_version
+        self._schema_version = catalog.schema_version(self._db)
+        if before.commit_id in (state.commit_id, state.parent_id):
+            return True
+        later = state.identity == before.identity and state.generation > before.generation + 1
+        return later and version == self._schema_version
+
     def _distrust(self) -> None:
         self._shape = None
         self._views.clear()
-        self._db.doubt()
+        self._db.invalidate()
 
     def _trim(self) -> None:
         """Get back within `cache_mb`: words first, then the latest filters, then nodes."""
@@ -155,24 +170,25 @@ class Handle:
     def _read(self, action: Callable[..., T], *args: Any) -> T:
         """Run `action` against one committed state, again if a commit gets in its way."""
         db = self._db
-        with db.lock:
-            if db.engaged:
-                if self._level:
-                    self._check_usable()
-                elif self._shape is None:
+        with db.lock.mutex:
+            if db.lock.owner:
+                db.lock.wait_turn()
+            if db.in_transaction or db.lock.owner:
+                self._check_usable()
+                if self._shape is None:
                     self._catch_up()
                 return self._attempt(action, args)
             try:  # not `finally`: Ctrl-C can land in `release` too
                 while True:
                     try:
-                        if db.moved():
+                        if db.is_stale():
                             self._catch_up()
                         result = self._attempt(action, args)
-                    except Moved:
-                        continue
-                    if not db.thawed():
+                    except Stale:
                         db.release()
-                        return result
+                        continue
+                    db.release()
+                    return result
             except BaseException:
                 db.release()
                 raise
@@ -180,80 +196,122 @@ class Handle:
     def _attempt(self, action: Callable[..., T], args: tuple[Any, ...]) -> T:
         try:
             return action(*args)
-        except (Moved, KdstoreError):
+        except KdstoreError:
             raise
-        except BaseException:  # Ctrl-C may have stopped a kernel halfway through the cache
+        except BaseException as error:  # Ctrl-C may have stopped a kernel halfway through the cache
             if self._level:
                 self._failed = True
             else:
                 self._distrust()
+            if isinstance(error, MemoryError):
+                raise OutOfMemoryError(
+                    f"this call needs more memory than there is ({error}). Ask for less at a "
+                    "time: fewer queries, a smaller k or radius, or a limit"
+                ) from None
             raise
 
+    def _steady(self, action: Callable[..., T], *args: Any) -> T:
+        """`_read` for an action that must not start again once it has begun."""
+
+        def pinned() -> T:
+            self._db.pin()
+            return action(*args)
+
+        return self._read(pinned)
+
     @block
-    def snapshot(self) -> Generator[Self, None, None]:
+    def _owned(self, steps: Steps) -> Generator[Self, None, None]:
+        """A user's block, which belongs to the thread and task that begin it."""
+        lock = self._db.lock
+        try:
+            with lock.mutex:
+                lock.claim(steps)
+                next(steps)
+            yield self
+            with lock.mutex:
+                if not (lock.is_innermost(steps) and lock.is_mine()):
+                    raise StateError(
+                        "a transaction or snapshot must end in the thread and task that began it, "
+                        "and after those inside it. This one has been dropped, with any writes"
+                    )
+                next(steps, None)
+                lock.disown(steps)
+        except BaseException:
+            with lock.mutex:
+                lock.disown(steps)
+            raise
+
+    def snapshot(self) -> AbstractContextManager[Self]:
         """Every read in the block sees the same committed state. Others can write meanwhile."""
+        return self._owned(self._snapshot_steps())
+
+    def _snapshot_steps(self) -> Steps:
         db = self._db
-        with db.lock:
-            if db.engaged:
-                yield self
-                return
-            try:
-                db.thawed()
-                self._catch_up()
-                yield self
-                db.release()
-            except BaseException:
-                db.release()
-                raise
+        if db.in_transaction:
+            yield
+            return
+        try:
+            self._catch_up()
+            yield
+            db.release()
+        except BaseException:
+            db.release()
+            raise
 
     # Writing
 
     def transaction(self) -> AbstractContextManager[Self]:
         """All the writes in the block are stored, or none. Queries in it see them. Blocks nest."""
-        return self._writing(light=False)
+        return self._owned(self._write_steps(light=False))
 
     @block
-    def _writing(self, light: bool) -> Generator[Self, None, None]:
+    def _writing(self, light: bool) -> Steps:
+        """The transaction or savepoint of one call."""
+        lock = self._db.lock
+        with lock.mutex:
+            if lock.owner:
+                lock.wait_turn()
+            yield from self._write_steps(light)
+
+    def _write_steps(self, light: bool) -> Steps:
         """A transaction, or a savepoint in one.
 
         A `light` savepoint leaves the queue unsettled when it begins. It can be undone alone only
         until it has queued something, so its caller makes every refusal first.
         """
-        db = self._db
-        with db.lock:
-            outer = self._level
-            if outer:
-                self._check_usable()
-            elif db.engaged:
-                raise StateError("a snapshot() only reads. Write after it, or use transaction()")
-            level = Level(outer, light)
-            try:
-                self._level = level
-                if outer is None:
-                    db.begin_write()
-                    if db.moved():
-                        self._catch_up()
-                else:
-                    if not light:
-                        self._write_out()
-                    db.run(f"SAVEPOINT level{level.depth}")
-                level.touches, level.before = self._touches, catalog.as_row(self._state)
-                yield self
-                self._check_usable()
-                if outer is None:
-                    self._commit(level)
-                else:
-                    level.before = None
-                    db.run(f"RELEASE level{level.depth}")
-                self._level = outer
-            except BaseException:
-                self._level = outer
-                self._undo(level)
-                raise
+        db, outer = self._db, self._level
+        if outer:
+            self._check_usable()
+        elif db.in_transaction:
+            raise StateError("a snapshot() only reads. Write after it, or use transaction()")
+        level = Level(outer, light)
+        try:
+            self._level = level
+            if outer is None:
+                db.begin_write()
+                if db.is_stale():
+                    self._catch_up()
+            else:
+                if not light:
+                    self._write_out()
+                db.run(f"SAVEPOINT level{level.depth}")
+            level.touches, level.before = self._touches, catalog.as_row(self._state)
+            yield
+            self._check_usable()
+            if outer is None:
+                self._commit(level)
+            else:
+                level.before = None
+                db.run(f"RELEASE level{level.depth}")
+            self._level = outer
+        except BaseException:
+            self._level = outer
+            self._undo(level)
+            raise
 
     def _check_usable(self) -> None:
         if self._failed or self._db.aborted:
-            self._db.connection  # noqa: B018  (says so if the store was closed or forked)
+            self._db.refuse_if_closed()
             raise StateError(
                 "an earlier error has spoiled this transaction, so none of it will be stored. "
                 "Leave the block and start again"
@@ -307,14 +365,14 @@ class Handle:
         self._failed = level.outer is not None  # until this level alone is undone
         if level.outer is None:
             db.release()
-            db.doubt()  # Ctrl-C can arrive just after COMMIT has gone through
+            db.invalidate()  # Ctrl-C can arrive just after COMMIT has gone through
         if level.before is None:
             return
         if level.outer:
             if db.aborted or (level.light and touched):
                 return
-            db.run(f"ROLLBACK TO level{level.depth}")
-            db.run(f"RELEASE level{level.depth}")
+            db.maintain(f"ROLLBACK TO level{level.depth}")
+            db.maintain(f"RELEASE level{level.depth}")
         revision = self._state.revision
         self._adopt(State(*level.before))
         self._views.clear()
@@ -327,7 +385,7 @@ class Handle:
 
     def close(self) -> None:
         """Let go of the file and the cache. An open transaction is rolled back."""
-        with self._db.lock:
+        with self._db.lock.mutex:
             self._db.close()
             self._views.clear()
             if self._shape:

@@ -161,7 +161,8 @@ class Queries(Searches):
     ) -> Pairs:
         """Each pair of matching points at most `radius` apart, once, closest first."""
         ask = Ask(p, where, workers, validate.radius(radius))
-        with self.snapshot():
+
+        def read() -> Pairs:
             self._read(self._search, np.empty((0, self.dims)), ALL, ask)  # refuses bad arguments
             parts = [(np.empty((0, 2), np.int64), np.empty((0, 2), np.int32), np.empty(0))]
             for rows in table.pages(self._db, INDEXED, self._conditions(where), self._page_rows):
@@ -181,6 +182,8 @@ class Queries(Searches):
                 distances, keys[order], codes[order], np.empty(0), self._origin(keys, codes)
             )
             return Pairs(hits.ids, hits.labels, distances[order])
+
+        return self._steady(read)
 
     def explain(
         self, q: Any, k: int = 1, *, p: float | None = None, where: Where = None

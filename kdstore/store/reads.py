@@ -3,19 +3,21 @@
 import contextlib
 import copy
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from kdstore.errors import DamagedError, InputError, StateError, UnknownIdError
+from kdstore.errors import DamagedError, InputError, RowError, StateError, UnknownIdError
 from kdstore.kernels.engine import Array
 from kdstore.kernels.layout import NO_LABEL, Batch
 from kdstore.metrics import default_axes
 from kdstore.storage import catalog, points
+from kdstore.storage.guard import Stale
 from kdstore.storage.points import Columns
 from kdstore.storage.where import Condition
-from kdstore.store import filters, inputs, meta, validate
+from kdstore.store import filters, inputs, integrity, meta, validate
 from kdstore.store.filters import Where
 from kdstore.store.handle import Handle, Level
 from kdstore.store.lexicon import word_array
@@ -23,7 +25,6 @@ from kdstore.store.results import Records
 
 RECORD = ("id", "name", "label", "value", "coords", "meta")
 INDEXED = ("id", "label", "value", "coords")  # what the tree holds of a point
-PAGE_ROWS, PAGE_BYTES = 50_000, 16 << 20
 MAX_CODES = 100_000
 
 
@@ -87,6 +88,10 @@ class Reads(Handle):
     def fields(self) -> dict[str, frozenset[str]]:
         """Each meta key ever stored, with its kinds: number, text, date, bool, other."""
         return self._read(lambda: dict(self._fields))
+
+    def field(self, name: str) -> filters.Field:
+        """What a name means in `where`: the id, the label, the value, or a meta key."""
+        return filters.resolve_field(name, self.fields, self.columns, self.axes)
 
     @property
     def classes(self) -> Array:
@@ -157,32 +162,35 @@ class Reads(Handle):
         self, where: Where, batch: int | None = None
     ) -> Iterator[tuple[Array, Records]]:
         conditions = self._read(self._conditions, where)
-        return self._pages(
-            conditions, self._page_rows if batch is None else validate.count("batch", batch)
-        )
+        if batch is None:
+            return self._pages(conditions, self._page_rows, points.PAGE_BYTES)
+        return self._pages(conditions, validate.count("batch", batch), math.inf)
 
-    def _pages(self, where: Sequence[Condition], size: int) -> Iterator[tuple[Array, Records]]:
+    def _pages(
+        self, where: Sequence[Condition], size: int, budget: float
+    ) -> Iterator[tuple[Array, Records]]:
+        db = self._db
         with contextlib.ExitStack() as stack:
-            source = self
-            with self._db.lock:
-                if self._db.on_disk and not self._db.engaged:
+            source, commit = self, None
+            with db.lock.mutex:
+                db.lock.wait_turn()
+                if db.on_disk and not db.in_transaction:
                     # A second connection holds the snapshot, so the loop's body is free to write.
-                    source = stack.enter_context(Reads(self._db.twin(), self.path, 0))
+                    source = stack.enter_context(Reads(db.reader(), self.path, 0))
                     source._catch_up()
-            pages, generation = (
-                points.pages(source._db, RECORD, where, size),
-                source._state.generation,
-            )
-            while rows := source._read(
-                source._next_page, pages, None if source is self else generation
-            ):
+                    commit = source._state.commit_id
+            pages = points.pages(source._db, RECORD, where, size, budget)
+            while rows := source._read(source._next_page, pages, commit):
                 yield np.array(rows["id"], np.int64), source._records(rows)
 
-    def _next_page(self, pages: Iterator[Columns], generation: int | None) -> Columns | None:
-        if generation not in (None, self._state.generation):
+    def _next_page(self, pages: Iterator[Columns], commit: bytes | None) -> Columns | None:
+        if commit not in (None, self._state.commit_id):
             raise StateError("the process forked during this scan, and the store has changed since")
-        self._db.pin()  # `Moved` must not be raised inside the generator, which would end it
-        return next(pages, None)
+        self._db.pin()  # `Stale` must not be raised inside the generator, which would end it
+        try:
+            return next(pages, None)
+        except Stale as error:
+            raise StateError(str(error)) from None
 
     # The pieces that reads and writes share
 
@@ -192,7 +200,7 @@ class Reads(Handle):
 
     @property
     def _page_rows(self) -> int:
-        return min(PAGE_ROWS, PAGE_BYTES // (8 * self._space.dims))
+        return points.page_rows(self._space.dims)
 
     def _conditions(self, where: Where) -> tuple[Condition, ...]:
         return filters.parse(where, self._settings, self._fields)
@@ -226,19 +234,27 @@ class Reads(Handle):
             raise self._unknown(ids, kind, found) from None
         return points.pick(rows, picks)
 
-    def _coords(self, blobs: Sequence[bytes]) -> Array:
-        space = self._space
-        try:
-            if set(map(len, blobs)) <= {space.dims * space.dtype.itemsize}:
-                return np.frombuffer(bytearray().join(blobs), space.dtype).reshape(-1, space.dims)
-        except TypeError:
-            pass
-        raise DamagedError(
-            f"a row of the points table of {self.path} does not hold {space.dims} coordinates. "
-            "Restore a backup"
+    def _damaged_row(self, rows: Columns, error: RowError) -> DamagedError:
+        which = f"row {rows['id'][error.row]}" if "id" in rows else "a row"
+        return DamagedError(
+            f"{which} of the points table of {self.path} is damaged: {error.cause}. "
+            "`kdstore check` names the points, and the remedy"
         )
 
+    def _coords(self, blobs: Sequence[bytes]) -> Array:
+        try:
+            return integrity.coordinates(blobs, self._space)
+        except RowError as error:
+            raise self._damaged_row({}, error) from None
+
+    def _check_types(self, rows: Columns) -> None:
+        try:
+            integrity.check_types(rows, self._settings["label_type"])
+        except RowError as error:
+            raise self._damaged_row(rows, error) from None
+
     def _records(self, rows: Columns, single: bool = False) -> Records:
+        self._check_types(rows)
         ids = word_array(rows[self._id_column], self._settings["id_type"] or "int")
         labels = word_array(rows["label"], self._settings["label_type"])
         values = np.array(rows["value"], np.float64)
@@ -265,18 +281,19 @@ class Reads(Handle):
 
     def _batch(self, rows: Columns, create: bool = False) -> Batch:
         """Rows of `points` as the tree holds them."""
+        self._check_types(rows)
         coords = self._space.to_tree(self._coords(rows["coords"]))
         codes, values = self._encode(rows["label"], create), np.array(rows["value"], np.float64)
         return Batch(coords, np.array(rows["id"], np.int64), codes, values)
 
-    def _fetch(self, clock: int, level: Level | None, keys: Array, column: str) -> Any:
+    def _fetch(self, clock: int, level: Level | None, era: Level, keys: Array, column: str) -> Any:
         """The coordinates or meta of points that a search found when the clock read `clock`."""
 
         def read() -> Any:
             unique, picks = np.unique(keys, return_inverse=True)
             rows = points.select(self._db, ("stamp", column), "id", unique.tolist())
             changed = len(rows["stamp"]) < len(unique) or max(rows["stamp"], default=0) > clock
-            if changed or (level and not level.stands):
+            if changed or era.undone or (level and not level.stands):
                 raise StateError(
                     "a point of this result has changed or gone since the search. Search again, "
                     "or search and read inside one `with store.snapshot():` block"

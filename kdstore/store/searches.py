@@ -15,7 +15,7 @@ from kdstore.kernels.engine import Array
 from kdstore.kernels.ragged import offsets_of, runs
 from kdstore.storage import points as table
 from kdstore.storage.where import Condition
-from kdstore.store import inputs, validate
+from kdstore.store import filters, inputs, validate
 from kdstore.store.filters import Where
 from kdstore.store.reads import INDEXED, Reads
 from kdstore.store.results import Neighbors, Origin
@@ -28,6 +28,7 @@ Conditions = tuple[Condition, ...]
 
 ALL = sys.maxsize
 NEARBY = 2048  # the most neighbours that are tested against a filter one query at a time
+RARE = 64
 NEEDS = {None: ANY, "label": LABELLED, "value": VALUED}
 NO_LABELS, NO_VALUES = np.empty(0, np.int32), np.empty(0)
 
@@ -71,7 +72,7 @@ class Searches(Reads):
         It does what the general path does, with all that can be kept between calls prepared.
         """
         db, space = self._db, self._space
-        if type(q) is np.ndarray and q.ndim == 1:
+        if type(q) is np.ndarray and q.ndim == 1 and q.dtype.kind in "fiub":
             q = q.tolist()
         elif type(q) is not list and type(q) is not tuple:
             return None
@@ -80,8 +81,13 @@ class Searches(Reads):
                 return None
         except (TypeError, OverflowError):
             return None
-        with db.lock:
-            if not self._tree.has_shortcut(k) or db.engaged or db.moved():
+        with db.lock.mutex:
+            if (
+                db.in_transaction
+                or db.lock.owner
+                or not self._tree.has_shortcut(k)
+                or db.is_stale()
+            ):
                 return None
             state, space = self._state, self._space
             if (
@@ -138,8 +144,9 @@ class Searches(Reads):
         workers = None if ask.workers is None else validate.count("workers", ask.workers)
         limits = NO_LIMIT if ask.radius is None else _limits(ask.radius, len(points), form)
         eligible = {None: state.points, "label": state.labelled, "value": state.valued}[need]
-        if eligible < state.points and (where or ask.without is not None):
-            where += self._conditions([(need, "!=", None)])
+        rare = eligible * RARE < state.points  # a walk would pass over most of the tree
+        if need and eligible < state.points and (where or ask.without is not None or rare):
+            where += self._conditions([(filters.OWN_FIELDS[need], "!=", None)])
         tree, size = self._source(where, ask.without)
         sift = NEEDS[need] if tree is self._tree and eligible < size else ANY
         labels = state.labelled > 0 and need != "value"
@@ -197,7 +204,9 @@ class Searches(Reads):
         if settings["id_type"] == "text":
             names = self._names.capture(keys, None if settings["signed_keys"] else state.next_id)
         labels = self._labels.capture(codes, state.next_label)
-        return Origin(functools.partial(self._fetch, state.clock, self._level), names, labels)
+        return Origin(
+            functools.partial(self._fetch, state.clock, self._level, self._era), names, labels
+        )
 
     def _neighbors(self, found: Found, shape: tuple[int, ...]) -> Neighbors:
         distances, keys = found.distances.reshape(shape), found.keys.reshape(shape)
@@ -213,7 +222,7 @@ class Searches(Reads):
         return self._read(self._search, points, most, Ask(need=need, **ask))[0], self._decode
 
     def _decode(self, codes: Array) -> Array:
-        with self._db.lock:
+        with self._db.lock.mutex:
             if self._labels.knows(self._state.next_label):
                 return self._labels.decoder(codes)
             return self._read(lambda: self._labels.capture(codes, self._state.next_label)(codes))

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from kdstore.errors import ExistsError, InputError, NotFoundError
+from kdstore.errors import ExistsError, FormatError, InputError, NotFoundError
 from kdstore.metrics import sphere_axes
 from kdstore.storage import files
 from kdstore.storage.database import MEMORY, Database
@@ -27,13 +27,27 @@ class Store(Learning, Upkeep):
         state = "closed" if self._db.closed else f"{self._state.points:,} points"
         return f"<kdstore.Store {self.path!r}: {self.dims} axes, {self.metric}, {state}>"
 
+    def _agree(self, asked: dict[str, Any]) -> None:
+        """Refuse settings that differ from the store's, and take on types that it has left open."""
+        for name, value in asked.items():
+            if value is not None and name.endswith("_type") and self._settings[name] is None:
+                continue
+            if value not in (None, self._settings[name]):
+                raise InputError(
+                    f"{self.path} exists with {name} {validate.brief(self._settings[name])}, not "
+                    f"{validate.brief(value)}. Ask for the same settings, or use kdstore.open"
+                )
+        for name in ("id", "label"):
+            if asked[f"{name}_type"] not in (None, self._settings[f"{name}_type"]):
+                with self._writing(light=True):
+                    self._fix_type(name, asked[f"{name}_type"])
+
     def __reduce__(self) -> tuple[Any, ...]:
         cache_mb = self._budget / 2**20
         if self.path != MEMORY:
             return _reopen, (self.path, self.readonly, cache_mb, self._db.timeout)
-        with self._db.lock:
-            self._alone("pickling")
-            return _restore, (self._db.connection.serialize(), cache_mb)
+        with self._alone("pickling"):
+            return _restore, (files.to_bytes(self._db), cache_mb)
 
 
 def _reopen(path: str, readonly: bool, cache_mb: float, timeout: float) -> Store:
@@ -70,6 +84,26 @@ def open(
     except BaseException:
         db.close()
         raise
+
+
+def restore(
+    path: str | os.PathLike[str], backup: str | os.PathLike[str], *, timeout: float = 30
+) -> str | None:
+    """Make the store at `path` equal to a backup, even if it is missing or too damaged to open.
+
+    Such a file is kept beside the store, and its new path is returned.
+    """
+    target, source = (os.path.realpath(validate.path(given)) for given in (path, backup))
+    try:
+        store = open(target, timeout=timeout)
+    except files.NewerFormatError:
+        raise
+    except (NotFoundError, FormatError):
+        kept = files.restore_anew(Path(target), source)
+        return kept and str(kept)
+    with store:
+        store.restore(source)
+    return None
 
 
 def create(
@@ -112,12 +146,11 @@ def create(
         if not (exist_ok and os.path.exists(path)):
             raise
     store = open(path, cache_mb=cache_mb, timeout=timeout)
-    for name, value in asked.items():
-        held = store._settings[name]
-        if value is not None and value != held and not (held is None and name.endswith("_type")):
-            store.close()
-            raise InputError(
-                f"{os.fspath(path)} exists with {name} {validate.brief(held)}, not "
-                f"{validate.brief(value)}. Ask for the same settings, or use kdstore.open"
-            )
+    if metric is None and store.metric == "euclidean":  # the default when the store was made
+        asked["metric"] = None
+    try:
+        store._agree(asked)
+    except BaseException:
+        store.close()
+        raise
     return store

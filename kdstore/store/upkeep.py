@@ -1,50 +1,27 @@
-"""Look after a store: info, check, rebuild, rescale, compact and backup."""
+"""Look after a store: info, check, rebuild, rescale, compact, backup and restore."""
 
+import contextlib
 import os
-from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
-from kdstore.errors import DamagedError, InputError, RowError, StateError
+from kdstore.errors import RESTORE, DamagedError, InputError, RowError, StateError
 from kdstore.kernels.engine import Array
 from kdstore.kernels.layout import Batch
 from kdstore.metrics import LARGEST
 from kdstore.storage import catalog, files, points, schema
-from kdstore.storage.points import HIGHEST_ID, Columns
-from kdstore.store import inputs, meta, validate
-from kdstore.store.reads import INDEXED, RECORD
+from kdstore.storage.points import HIGHEST_ID
+from kdstore.store import integrity, validate
+from kdstore.store.integrity import Checker, Disagreement, TreeDamagedError
+from kdstore.store.reads import INDEXED
 from kdstore.store.writes import Writes
 from kdstore.tree import audit
 from kdstore.tree.cache import Cache
 
 Progress = Callable[[int, int], Any] | None
-
-
-def _mix(words: Array) -> Array:
-    for multiplier in (0xBF58476D1CE4E5B9, 0x94D049BB133111EB):  # SplitMix64's finish
-        words = (words ^ words >> 31) * np.uint64(multiplier)
-    return words ^ words >> 31
-
-
-class Digest:
-    """Sums of hashes that are equal for equal sets of points, in whatever order they come."""
-
-    PARTS = ("ids", "coordinates", "labels", "values")
-
-    def __init__(self) -> None:
-        self.count, self.sums = 0, np.zeros(len(self.PARTS), np.uint64)
-
-    def add(self, batch: Batch) -> None:
-        ids = coords = _mix(batch.ids.view(np.uint64) + 1)
-        for column in batch.coords.view(f"u{batch.coords.itemsize}").T:
-            coords = _mix(coords + column)
-        values = np.where(np.isnan(batch.values), np.inf, batch.values).view(np.uint64)
-        hashes = ids, coords, _mix(ids + batch.labels.view(np.uint32)), _mix(ids + values)
-        self.sums += np.array([part.sum() for part in hashes])
-        self.count += len(ids)
 
 
 class Upkeep(Writes):
@@ -70,7 +47,7 @@ class Upkeep(Writes):
                 "nodes": nodes,
                 "leaves": leaves,
                 "depth": self._nodes.depth(),
-                "file_bytes": files.size(self._db),
+                "file_bytes": self._db.size(),
                 "nodes_loaded": self._rows_loaded + self._tree.cache.loaded,
                 "rows_written": self._nodes.written,
                 "cache_bytes": sum(part.nbytes for part in cached),
@@ -80,105 +57,98 @@ class Upkeep(Writes):
 
     def check(self, progress: Progress = None) -> list[str]:
         """What is wrong with the file, its tree, or how the tree and the points agree."""
-        with self.snapshot():
-            self._read(self._write_out)
-            if not self._fits():
-                self._tree.cache.clear()  # the audit brings a cache of its own
-            problems: list[str] = []
-            tree, table = Digest(), Digest()
+        return self._steady(lambda: self._checker(progress).problems())
 
-            def tell() -> None:
-                if progress:
-                    progress((tree.count + table.count) // 2, self._state.points)
-
-            def see(batch: Batch) -> None:
-                tree.add(batch)
-                tell()
-
-            fresh = Cache(self._tree.cache.shape, self._budget, self._nodes)
-            for part in (
-                lambda: [f"SQLite: {text}" for text in files.problems(self._db)],
-                lambda: audit.problems(fresh, see),
-                lambda: list(self._check_points(table, tell)),
-            ):
-                try:
-                    problems += part()
-                except DamagedError as error:
-                    problems.append(str(error))
-            if tree.count != table.count:
-                problems.append(
-                    f"the tree has {tree.count:,} points, and the points table {table.count:,}"
-                )
-            elif differing := [
-                p for p, a, b in zip(Digest.PARTS, tree.sums, table.sums, strict=True) if a != b
-            ]:
-                problems.append(f"the tree and the points table differ in their {differing[0]}")
-            return problems
-
-    def _fits(self) -> bool:
+    def _checker(self, progress: Progress = None) -> Checker:
+        self._write_out()
         cache = self._tree.cache
-        return 2 * self._state.points * cache.shape.point_bytes <= cache.budget // 2
+        if 2 * self._state.points * cache.shape.point_bytes > cache.budget // 2:
+            cache.clear()  # the audit brings a cache of its own
 
-    def _check_points(self, digest: Digest, tell: Callable[[], None]) -> Iterator[str]:
-        state, valued = self._state, 0
-        uses: Counter[Any] = Counter()
-        for rows in points.pages(self._db, RECORD, (), self._page_rows):
-            self._check_rows(rows)
-            try:
-                meta.decode([text for text in rows["meta"] if text])
-            except (TypeError, ValueError):
-                yield f"a point from id {rows['id'][0]} on has meta that is not JSON"
-            digest.add(self._batch(rows))
-            uses.update(rows["label"])
-            valued += len(rows["id"]) - rows["value"].count(None)
-            tell()
-        labelled = digest.count - uses.pop(None, 0)
-        if (state.points, state.labelled, state.valued) != (digest.count, labelled, valued):
-            yield "the state table miscounts the points, or those with labels or values"
-        if digest.count and state.next_id <= min(points.span(self._db)[1], HIGHEST_ID - 1):
-            yield "the next automatic id is not above every id in use"
-        if {label: count for _, label, count in catalog.labels_in_use(self._db)} != uses:
-            yield "the labels table miscounts how often labels are used"
+        def audit_tree(see: Callable[[Batch], None]) -> list[str]:
+            return audit.problems(Cache(cache.shape, self._budget, self._nodes), see)
 
-    def _check_rows(self, rows: Columns) -> None:
-        """Refuse rows that another program has left in `points` and no tree can hold."""
+        return Checker(self._db, self._state, self._settings, self._space, audit_tree, progress)
+
+    def rebuild(
+        self, progress: Progress = None, *, trust: Literal["points", "tree"] | None = None
+    ) -> None:
+        """Make the tree again from the points. This repairs any damage to it.
+
+        Where a sound tree and the points table disagree, `trust` must say which is right.
+        """
+        if trust is not None:
+            validate.choice("trust", trust, ("points", "tree"))
         try:
-            inputs.check_range(self._coords(rows["coords"]), self._space)
-            inputs.values(rows["value"], len(rows["id"]))
-            if inputs.words("label", rows["label"], None)[1] not in (
-                None,
-                self._settings["label_type"],
-            ):
-                raise RowError(0, "this or a following label is not of the store's type")
-        except RowError as error:
-            raise DamagedError(
-                f"in the points table, id {rows['id'][error.row]}: {error.cause}"
-            ) from None
+            with self._writing(light=False):
+                self._reconcile(trust)
+                self._nodes.clear()
+                self._reindex(progress)
+        except TreeDamagedError:  # its pages may be too, and SQLite can't free those
+            with self._writing(light=False):
+                nested = self._level and self._level.outer
+                self._nodes.clear() if nested else self._nodes.abandon()
+                self._reindex(progress)
+            if not nested:
+                self.compact()
 
-    def rebuild(self, progress: Progress = None) -> None:
-        """Make the tree again from the points. This repairs any damage to it."""
-        with self.transaction():
-            self._tick()
-            state = self._state
-            total, state.points, state.labelled, state.valued = state.points, 0, 0, 0
-            self._nodes.clear()
-            catalog.clear_uses(self._db)
-            self._forget_words()
-            self._new_tree()
-            for rows in points.pages(self._db, INDEXED, (), self._page_rows):
-                self._check_rows(rows)
-                self._index(self._batch(rows, create=True), rows)
-                state.next_id = max(state.next_id, min(rows["id"][-1] + 1, HIGHEST_ID))
-                if progress:
-                    progress(state.points, max(total, state.points))
-            self._settle()  # these points have old stamps, so later writes can't tell they wait
+    def _reconcile(self, trust: str | None) -> None:
+        checker = self._checker()
+        found = checker.disagreement()
+        if found and trust is None:
+            raise DamagedError(f"nothing was rebuilt, because {checker.describe(found)}")
+        if found and trust == "tree":
+            self._copy_from_tree(found)
+
+    def _copy_from_tree(self, found: Disagreement) -> None:
+        """Make the points table say of these points what the tree does."""
+        db, space, tree, stamp = self._db, self._space, found.in_tree, self._tick()
+        points.delete(db, np.setdiff1d(found.keys, tree.ids).tolist())
+        rows = points.select(db, ("id", "coords"), "id", tree.ids.tolist())
+        stored = dict(zip(rows["id"], rows["coords"], strict=True))
+        labels = self._labels.capture(tree.labels, self._state.next_label)(tree.labels).tolist()
+        for row, key in enumerate(tree.ids.tolist()):
+            hint = None
+            with contextlib.suppress(RowError):
+                hint = integrity.coordinates([stored.get(key)], space)[0]
+            value = tree.values.item(row)
+            columns = {
+                "stamp": [stamp],
+                "label": [labels[row]],
+                "value": [None if value != value else value],
+                "coords": [space.from_tree(tree.coords[row], hint).tobytes()],
+            }
+            if key in stored:
+                points.update(db, [key], columns)
+            elif self._settings["id_type"] == "text":
+                raise DamagedError(f"a row is lost, and the index has no text ids. {RESTORE}")
+            else:
+                points.insert(db, {"id": [key], **columns})
+
+    def _reindex(self, progress: Progress) -> None:
+        self._tick()
+        state = self._state
+        total, state.points, state.labelled, state.valued = state.points, 0, 0, 0
+        catalog.clear_uses(self._db)
+        self._forget_words()
+        self._new_tree()
+        for rows in points.pages(self._db, INDEXED, (), self._page_rows):
+            try:
+                integrity.check_rows(rows, self._space, self._settings["label_type"])
+            except RowError as error:
+                raise self._damaged_row(rows, error) from None
+            self._index(self._batch(rows, create=True), rows)
+            state.next_id = max(state.next_id, min(rows["id"][-1] + 1, HIGHEST_ID))
+            if progress:
+                progress(state.points, max(total, state.points))
+        self._settle()  # these points have old stamps, so later writes can't tell they wait
 
     def rescale(self, scale: Any, progress: Progress = None) -> None:
         """Set the divisor of each axis: numbers, "std" for the points' spread, or None for none.
 
         This rebuilds the tree and clears the saved settings of `tune`.
         """
-        with self.transaction():
+        with self._writing(light=False):
             measured = isinstance(scale, str) and validate.choice("scale", scale, ["std"])
             validate.scale([1] * self.dims if measured else scale, self.dims, self.metric)
             spread, largest = self._spread()
@@ -187,8 +157,11 @@ class Upkeep(Writes):
                 raise InputError(
                     "divided by this scale, a coordinate would pass 1e150. Use a larger one"
                 )
+            with contextlib.suppress(TreeDamagedError):
+                self._reconcile(None)
             self._set(scale=divisors, saved={})
-            self.rebuild(progress)
+            self._nodes.clear()
+            self._reindex(progress)
 
     def _spread(self) -> tuple[Array, Array]:
         """Each axis's standard deviation, 1 where it is constant, and its largest size."""
@@ -205,21 +178,33 @@ class Upkeep(Writes):
         spread = np.sqrt(squares / max(count, 1))
         return np.where(spread >= 1e-150, spread, 1.0), largest
 
-    def _alone(self, verb: str) -> None:
-        if self._db.engaged:
-            raise StateError(
-                f"{verb} can't be part of a transaction or snapshot. Call it after the block"
-            )
+    @contextlib.contextmanager
+    def _alone(self, verb: str) -> Iterator[None]:
+        with self._db.lock.mutex:
+            self._db.lock.wait_turn()
+            if self._db.in_transaction:
+                raise StateError(
+                    f"{verb} can't be part of a transaction or snapshot. Call it after the block"
+                )
+            yield
 
-    def compact(self) -> None:
-        """Give the file's free space back to the disk. This needs as much again while it runs."""
-        with self._db.lock:
-            self._alone("compact")
-            files.compact(self._db)
+    def compact(self) -> int:
+        """Give the file's free space back to the disk. This needs as much again while it runs.
+
+        Returns the bytes that the store then takes. While another handle is in a snapshot, the
+        old pages stay too.
+        """
+        with self._alone("compact"):
+            return files.compact(self._db)
 
     def backup(self, path: str | os.PathLike[str]) -> None:
         """Copy one committed state to a new, self-contained file. Others can write meanwhile."""
-        with self._db.lock:
-            self._alone("backup")
-            with self.snapshot():
-                files.backup(self._db, Path(validate.path(path)).absolute())
+        with self._alone("backup"):
+            self._db.watch()
+            self._steady(files.backup, self._db, Path(validate.path(path)).absolute())
+
+    def restore(self, backup: str | os.PathLike[str]) -> None:
+        """Make the store equal to a backup, in one commit, which other handles see as any other."""
+        with self._alone("restore"):
+            files.restore(self._db, os.path.realpath(validate.path(backup)))
+            self._read(lambda: None)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from kdstore.errors import DuplicateIdError, InputError
+from kdstore.errors import DuplicateIdError, InputError, RowError
 from kdstore.kernels.engine import Array
 from kdstore.kernels.layout import NO_LABEL, Batch, empty_batch
 from kdstore.storage import catalog
@@ -153,7 +153,7 @@ class Writes(Reads):
                 "with where, give one label, value or meta for all matches, or give ids"
             )
         with self._writing(light=where is None):
-            names, total = (*STAMPED, "meta"), 0
+            names, total = STAMPED, 0
             if points is not KEEP:
                 points, single = inputs.coordinates(points, self._space)
                 if ids is None and not single:
@@ -172,12 +172,27 @@ class Writes(Reads):
                         "new points", _blobs(points) * (count if single else 1), count
                     )
                 if meta is not KEEP:
-                    merged = map(metas.merge, metas.decode(old["meta"]), metas.objects(meta, count))
-                    new["meta"] = self._meta_texts(list(merged))
+                    new["meta"] = metas.objects(meta, count)
                 if ids is not None and where:
                     old, new = self._narrow(where, old, new)
+                if meta is not KEEP:
+                    self._merge_meta(old["id"], new.pop("meta"))
                 total += self._change(old, new)
             return total
+
+    def _merge_meta(self, keys: Sequence[int], changes: Sequence[Any]) -> None:
+        """Lay changes over the stored meta, a page at a time, as each may be large."""
+        row_of = {key: row for row, key in enumerate(keys)}
+        ascending = np.sort(np.array(keys, np.int64))
+        for page in table.pages_of(self._db, ("id", "meta"), ascending, self._page_rows):
+            rows = [row_of[key] for key in page["id"]]
+            kept = zip(page["meta"], rows, strict=True)  # what is cleared may be damaged
+            stored = metas.decode([None if changes[row] is None else text for text, row in kept])
+            merged = [metas.merge(old, changes[row]) for old, row in zip(stored, rows, strict=True)]
+            try:
+                table.update(self._db, page["id"], {"meta": self._meta_texts(merged)})
+            except RowError as error:
+                raise RowError(rows[error.row], error.cause) from None
 
     def _change(self, old: Columns, new: Columns) -> int:
         count = len(old["id"])
@@ -229,7 +244,7 @@ class Writes(Reads):
         """Turn whole-number ids, labels or both into text: 7 becomes "7". There is no way back."""
         if not (ids or labels):
             raise InputError("say what to widen: ids=True, labels=True or both")
-        with self.transaction():
+        with self._writing(light=False):
             if ids and self._settings["id_type"] != "text":
                 table.widen(self._db, True, self._tick())
                 self._set(id_type="text", signed_keys=table.span(self._db)[0] < 0)

@@ -12,6 +12,7 @@ import pytest
 
 import kdstore
 from kdstore import errors
+from kdstore.storage import drafts, wal
 from tests.oracle import fill
 
 
@@ -154,11 +155,132 @@ def test_damaged_nodes_are_refused_by_a_search_found_by_check_and_repaired_by_re
         "UPDATE points SET id = 999 WHERE id = 7",
     ],
 )
-def test_check_compares_the_tree_with_the_points_and_rebuild_follows_the_points(saved, edit):
-    run_sql(saved[0], edit)
-    with kdstore.open(saved[0]) as store:
-        assert store.check()
-        store.rebuild()
+@pytest.mark.parametrize("trust", ["points", "tree"])
+def test_check_names_a_point_that_differs_and_rebuild_follows_the_trusted_side(saved, edit, trust):
+    path, oracle = saved
+    run_sql(path, edit)
+    with kdstore.open(path) as store:
+        assert "about id 7" in store.check()[-1]
+        for call in (store.rebuild, lambda: store.rescale([2, 2])):
+            with pytest.raises(errors.DamagedError, match=r"id 7.*--trust tree"):
+                call()
+        store.rebuild(trust=trust)
         assert store.check() == []
         assert store.count([0, 0], 2) == len(store) == sum(map(len, store.scan()))
+        if trust == "tree":
+            store.update(7, meta={"n": 1})  # the tree has no copy of a lost row's meta
+            oracle.assert_contents(store)
         assert store.nearest([0, 0], 999).ids.max() < store.insert([0, 0])
+
+
+@pytest.mark.parametrize(
+    ("settings", "point"),
+    [
+        ({"dims": 2}, [0.1, 1 / 3]),
+        ({"dims": ["lon", "lat"]}, [2.2945, 48.8584]),
+        ({"dims": 3, "metric": "cosine", "dtype": "float32"}, [0.1, 2.7, -3.3]),
+    ],
+)
+@pytest.mark.parametrize("bit", [0, 20, 30, 62])
+def test_a_flipped_bit_is_named_and_mended_from_the_tree(make, reopen, settings, point, bit):
+    store = make(**settings)
+    store.insert([point, [1] * len(point)], ids=["hit", "other"], meta={"n": 1})
+    before = store.get("hit").points
+    flipped = (int.from_bytes(before.tobytes(), "little") ^ 1 << bit).to_bytes(
+        before.nbytes, "little"
+    )
+    run_sql(store.path, f"UPDATE points SET coords = x'{flipped.hex()}' WHERE name = 'hit'")
+    store = reopen(store)
+    if store.metric == "haversine" and not store.check():
+        return  # the last bit of a degree is finer than a unit vector
+    assert "id 'hit'" in store.check()[-1]
+    store.rebuild(trust="tree")
+    assert store.get("hit").points.tolist() == before.tolist()
+    assert store.get("hit").meta == {"n": 1}
+    assert store.check() == []
+
+
+@pytest.mark.parametrize("which", ["root", "leaf"])
+def test_rebuild_survives_a_zeroed_page_of_the_index(saved, which):
+    path, oracle = saved
+    with contextlib.closing(sqlite3.connect(path)) as db:
+        page = db.execute("SELECT rootpage FROM sqlite_master WHERE name = 'nodes'").fetchone()[0]
+    data = bytearray(path.read_bytes())
+    if which == "leaf":  # the rightmost child, from the root page's header
+        page = int.from_bytes(data[(page - 1) * 4096 + 8 :][:4])
+    data[(page - 1) * 4096 : page * 4096] = bytes(4096)
+    path.write_bytes(data)
+    with kdstore.open(path) as store:
+        assert any("rebuild" in problem for problem in store.check())
+        store.rebuild()
+        assert store.check() == []
+        oracle.assert_contents(store)
+        oracle.assert_nearest(store, [[0.5, 0.5]], 300)
+
+
+@pytest.mark.parametrize("edit", ["meta = '[1]'", "meta = '{'", "value = 'n/a'", "label = 5"])
+def test_a_cell_of_the_wrong_kind_is_named_by_check_and_refused_by_reads(saved, edit):
+    path, oracle = saved
+    run_sql(path, f"UPDATE points SET {edit} WHERE id = 7")
+    with kdstore.open(path) as store:
+        assert store.check()[0].startswith("id 7: ")
+        for read in (lambda: store.get(7).meta, lambda: [part.meta for part in store.scan()]):
+            with pytest.raises(errors.DamagedError, match="kdstore check"):
+                read()
+        store.update(7, meta=None) if "meta" in edit else store.rebuild(trust="tree")
+        store.update(7, meta={"n": 1})
+        assert store.check() == []
+        oracle.assert_contents(store)
+
+
+def test_a_copy_that_is_not_in_wal_mode_can_be_written_inside_a_scan(saved, tmp_path):
+    run_sql(saved[0], f"VACUUM INTO '{tmp_path / 'copy.db'}'")
+    with kdstore.open(tmp_path / "copy.db", timeout=0.1) as store:
+        for part in store.scan(batch=100):
+            store.update(part.ids, values=1)
+        assert store.valued == 300
+
+
+def test_compact_gives_the_true_size_while_another_handle_is_in_a_snapshot(saved, tmp_path):
+    def on_disk():
+        return sum(os.path.getsize(f"{saved[0]}{suffix}") for suffix in ("", "-wal"))
+
+    with kdstore.open(saved[0], timeout=0.01) as store, kdstore.open(saved[0]) as other:
+        store.delete(range(290))
+        with other.snapshot():
+            held = store.compact()
+            assert held == on_disk()
+        assert store.compact() == on_disk() < held
+
+
+def test_exist_ok_gives_an_untyped_store_the_types_asked_for(make):
+    with kdstore.create(make().path, 2, id_type="text", label_type="int", exist_ok=True) as store:
+        assert (store.id_type, store.label_type) == ("text", "int")
+        with pytest.raises(errors.InputError, match="Give ids"):
+            store.insert([0, 0])
+
+
+def test_the_drafts_of_a_killed_process_are_swept_and_those_of_a_living_one_kept(make, tmp_path):
+    script = """
+import os, pathlib, sys
+from kdstore.storage.drafts import beside
+with beside(pathlib.Path(sys.argv[1])) as draft:
+    draft.write_text("half")
+    os._exit(9)
+"""
+    subprocess.run([sys.executable, "-c", script, tmp_path / "out.csv"])
+    assert len(list(tmp_path.glob(".kdstore-*"))) == 1
+    with drafts.beside(tmp_path / "out.csv") as living:
+        make()
+        assert list(tmp_path.glob(".kdstore-*")) == [living.parent]
+
+
+def test_an_old_sqlite_is_refused_by_name(monkeypatch):
+    monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 30, 1))
+    with pytest.raises(errors.StorageError, match=r"needs 3\.32"):
+        kdstore.create(":memory:", 2)
+
+
+def test_a_network_path_gives_a_uri_with_no_host(saved):
+    with contextlib.closing(sqlite3.connect(wal.uri(f"/{saved[0]}", "mode=ro"), uri=True)) as db:
+        assert db.execute("SELECT count(*) FROM points").fetchone() == (300,)

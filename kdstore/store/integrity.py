@@ -1,0 +1,242 @@
+"""Check the points table and the tree against each other, and name the points that differ.
+
+Both are read once, in bounded memory, adding a hash of each point into a bucket chosen by its id.
+Only if some buckets differ are they read again, for the points in those buckets.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kdstore.errors import RESTORE, DamagedError, RowError
+from kdstore.kernels.engine import Array
+from kdstore.kernels.layout import NO_LABEL, Batch, empty_batch
+from kdstore.metrics import Space
+from kdstore.storage import catalog, files, points
+from kdstore.storage.catalog import State
+from kdstore.storage.database import Database
+from kdstore.storage.points import HIGHEST_ID, Columns
+from kdstore.store import inputs, meta
+from kdstore.store.validate import brief
+from kdstore.tree.pile import join, pick
+
+BUCKETS = 1 << 16
+MOST_NAMED = 20
+UNKNOWN_LABEL = -2
+REBUILD = "`kdstore rebuild` repairs this"
+TRUST = (
+    "`kdstore rebuild --trust tree` takes the index's copy, which has a checksum. If you changed "
+    "the table on purpose, use `--trust points`. In Python: rebuild(trust=...)"
+)
+
+
+class TreeDamagedError(DamagedError):
+    """The tree can't be trusted, so it has no say about the points."""
+
+
+class Disagreement(NamedTuple):
+    """The points that the table and the tree hold differently, or that only one holds."""
+
+    keys: Array
+    in_tree: Batch
+
+
+def _mix(words: Array) -> Array:
+    for multiplier in (0xBF58476D1CE4E5B9, 0x94D049BB133111EB):  # SplitMix64's finish
+        words = (words ^ words >> 31) * np.uint64(multiplier)
+    return words ^ words >> 31
+
+
+def _buckets(keys: Array) -> Array:
+    return (_mix(keys.view(np.uint64)) % BUCKETS).astype(np.intp)
+
+
+def _hashes(batch: Batch) -> Array:
+    values = np.where(np.isnan(batch.values), np.inf, batch.values)
+    hashes = _mix(batch.ids.view(np.uint64) + 1)
+    for column in (*batch.coords.T, batch.labels, values):
+        hashes = _mix(hashes + column.view(f"u{column.itemsize}"))
+    return hashes
+
+
+def coordinates(blobs: Any, space: Space) -> Array:
+    """The `coords` column as an array. Raises RowError for a cell that is no point."""
+    size = space.dims * space.dtype.itemsize
+    if not set(map(type, blobs)) <= {bytes} or not set(map(len, blobs)) <= {size}:
+        row = next(
+            i for i, blob in enumerate(blobs) if type(blob) is not bytes or len(blob) != size
+        )
+        raise RowError(row, f"it does not hold {space.dims} coordinates")
+    return np.frombuffer(bytearray().join(blobs), space.dtype).reshape(-1, space.dims)
+
+
+def check_types(rows: Columns, label_type: str | None) -> None:
+    """Raise RowError for a label or value that another program has left, of the wrong type."""
+    label = {"int": int, "text": str, None: None}[label_type]
+    for name, kind in (("label", label), ("value", float)):
+        if not set(map(type, rows[name])) <= {kind, type(None)}:
+            row = next(i for i, x in enumerate(rows[name]) if x is not None and type(x) is not kind)
+            raise RowError(row, f"its {name} {brief(rows[name][row])} is of the wrong type")
+
+
+def check_rows(rows: Columns, space: Space, label_type: str | None) -> None:
+    """Raise RowError for a row that no tree can hold."""
+    inputs.check_range(coordinates(rows["coords"], space), space)
+    check_types(rows, label_type)
+    inputs.values(rows["value"], len(rows["id"]))
+
+
+class Checker:
+    """One examination of one state of a store. `audit(see)` shows `see` the tree's points."""
+
+    def __init__(
+        self,
+        db: Database,
+        state: State,
+        settings: dict[str, Any],
+        space: Space,
+        audit: Callable[[Callable[[Batch], None]], list[str]],
+        progress: Callable[[int, int], object] | None = None,
+    ) -> None:
+        self._db, self._state, self._settings, self._space = db, state, settings, space
+        self._audit, self._progress = audit, progress
+        self._sums = np.zeros(BUCKETS, np.uint64)  # the tree's hashes less the table's
+        self._seen = 0
+        self._faults: dict[int, str] = {}  # of the first few rows that are unsound in themselves
+        self._uses: Counter[Any] = Counter()
+        self._valued = 0
+
+    def problems(self) -> list[str]:
+        """Everything that is wrong, each with its remedy."""
+        found, readable = [], True
+        for part in (self._check_file, self._add_tree, lambda: self._add_table(with_meta=True)):
+            try:
+                part()
+            except DamagedError as error:
+                found += str(error).splitlines()
+                readable = False
+        names = self._names(list(self._faults))
+        found += [f"{names[key]}: {cause}" for key, cause in self._faults.items()]
+        if readable and self._sums.any():
+            found.append(self.describe(self._find_disagreement()))
+        elif readable:
+            found += [f"{text}. {REBUILD}" for text in self._miscounts()]
+        return found
+
+    def disagreement(self) -> Disagreement | None:
+        """Where a sound tree and the table differ. Raises TreeDamagedError for any other tree."""
+        self._add_tree()
+        self._add_table(with_meta=False)
+        return self._find_disagreement() if self._sums.any() else None
+
+    def describe(self, found: Disagreement) -> str:
+        shown = found.keys[:MOST_NAMED].tolist()
+        more = f" and {len(found.keys) - len(shown):,} more" if len(found.keys) > len(shown) else ""
+        ids = ", ".join(self._names(shown).values())
+        return f"the points table and the index disagree about {ids}{more}. {TRUST}"
+
+    def _names(self, keys: list[int]) -> dict[int, str]:
+        names: dict[int, Any] = {}
+        if self._settings["id_type"] == "text":
+            rows = points.select(self._db, ("id", "name"), "id", keys)
+            names = dict(zip(rows["id"], rows["name"], strict=True))
+            return {k: f"id {brief(names[k])}" if k in names else f"the lost row {k}" for k in keys}
+        return {key: f"id {key}" for key in keys}
+
+    def _check_file(self) -> None:
+        if found := [" ".join(text.split()) for text in files.problems(self._db)]:
+            advice = f"If only the index is affected, {REBUILD}. If not: {RESTORE}"
+            if all("never used" in text for text in found):
+                advice = "No data is affected. `kdstore compact` frees these pages"
+            raise DamagedError("\n".join(f"SQLite: {text}" for text in found) + f". {advice}")
+
+    def _count(self, batch: Batch, combine: np.ufunc) -> None:
+        combine.at(self._sums, _buckets(batch.ids), _hashes(batch))
+        self._seen += len(batch.ids)
+        if self._progress:
+            self._progress(self._seen // 2, self._state.points)
+
+    def _add_tree(self) -> None:
+        try:
+            found = self._audit(lambda batch: self._count(batch, np.add))
+        except DamagedError as error:
+            raise TreeDamagedError(str(error)) from None
+        if found:
+            raise TreeDamagedError("\n".join(found) + f". {REBUILD}")
+
+    def _pages(self, *more: str) -> Iterator[Columns]:
+        names = ("id", "label", "value", "coords", *more)
+        return points.pages(self._db, names, (), points.page_rows(self._space.dims))
+
+    def _add_table(self, with_meta: bool) -> None:
+        for rows in self._pages(*["meta"] * with_meta):
+            if with_meta:
+                self._check_meta(rows)
+            self._count(self._batch(rows), np.subtract)
+            self._uses.update(rows["label"])
+            self._valued += len(rows["id"]) - rows["value"].count(None)
+
+    def _note(self, key: int, cause: str) -> None:
+        if len(self._faults) < MOST_NAMED:
+            self._faults.setdefault(key, cause)
+
+    def _check_meta(self, rows: Columns) -> None:
+        try:
+            meta.decode(rows["meta"])
+        except DamagedError:
+            for key, text in zip(rows["id"], rows["meta"], strict=True):
+                try:
+                    meta.decode([text])
+                except DamagedError:
+                    remedy = "update(id, meta=None) clears it"
+                    self._note(key, f"its meta is not a JSON object; {remedy}. Or: {RESTORE}")
+
+    def _batch(self, rows: Columns) -> Batch:
+        """Rows as the tree should hold them. An unsound row becomes a point that no tree holds."""
+        space, count = self._space, len(rows["id"])
+        try:
+            check_rows(rows, space, self._settings["label_type"])
+        except RowError as error:
+            if count > 1:
+                halves = range(count // 2), range(count // 2, count)
+                return join([self._batch(points.pick(rows, half)) for half in halves])
+            self._note(rows["id"][0], error.cause)
+            batch = empty_batch(1, space.tree_dims, space.tree_dtype)
+            batch.coords[:], batch.values[:] = 0, 0
+            batch.ids[:], batch.labels[:] = rows["id"], UNKNOWN_LABEL
+            return batch
+        labels = [label for label in set(rows["label"]) if label is not None]
+        codes = dict.fromkeys(labels, UNKNOWN_LABEL) | {None: NO_LABEL}
+        codes |= catalog.codes_of(self._db, labels)
+        return Batch(
+            coords=space.to_tree(coordinates(rows["coords"], space)),
+            ids=np.array(rows["id"], np.int64),
+            labels=np.fromiter(map(codes.__getitem__, rows["label"]), np.int32, count),
+            values=np.array(rows["value"], np.float64),
+        )
+
+    def _find_disagreement(self) -> Disagreement:
+        def suspects(batch: Batch) -> Batch:
+            return pick(batch, self._sums[_buckets(batch.ids)].nonzero()[0])
+
+        nothing = empty_batch(0, self._space.tree_dims, self._space.tree_dtype)
+        parts = [nothing]
+        self._audit(lambda batch: parts.append(suspects(batch)))
+        tree = join(parts)
+        table = join([nothing, *(suspects(self._batch(rows)) for rows in self._pages())])
+        in_tree, in_table = _hashes(tree), _hashes(table)
+        only_tree = pick(tree, np.isin(in_tree, in_table, invert=True).nonzero()[0])
+        only_table = table.ids[np.isin(in_table, in_tree, invert=True)]
+        return Disagreement(np.union1d(only_tree.ids, only_table), only_tree)
+
+    def _miscounts(self) -> Iterator[str]:
+        state, total = self._state, self._uses.total()
+        labelled = total - self._uses.pop(None, 0)
+        if (state.points, state.labelled, state.valued) != (total, labelled, self._valued):
+            yield "the state table miscounts the points, or those with labels or values"
+        if total and state.next_id <= min(points.span(self._db)[1], HIGHEST_ID - 1):
+            yield "the next automatic id is not above every id in use"
+        if {label: count for _, label, count in catalog.labels_in_use(self._db)} != self._uses:
+            yield "the labels table miscounts how often labels are used"
