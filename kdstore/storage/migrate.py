@@ -18,9 +18,7 @@ from kdstore.storage.database import TEMPORARY, Database
 _package = Path(__file__).parent.parent
 # A wheel carries the migrations inside the package; a checkout has them beside it.
 FOLDER = next(f for f in (_package / "migrations", _package.parent / "migrations") if f.is_dir())
-_lock = (
-    threading.Lock()
-)  # Alembic keeps its context in globals. Only a call holds this.
+_lock = threading.Lock()  # Alembic keeps its context in globals. Only a call holds this.
 
 
 def _config() -> Config:
@@ -34,7 +32,8 @@ def run(db: Database, is_due: Callable[[], bool] = lambda: True) -> None:
     engine = sa.create_engine("sqlite://", creator=lambda: db.connection, poolclass=sa.StaticPool)
     config = _config()
     try:
-        db.lock_for_writing()  # this may connect anew, and the engine's connecting rolls back
+        db.lock_for_writing()
+        db.watch()  # this may connect anew, which must be over before the engine connects
         with db.lock.mutex, _lock, engine.begin() as connection:
             db.begin_write()
             if is_due():

@@ -289,9 +289,9 @@ class Learning(Queries, Writes):
 
         Only the last connection to close empties the write-ahead log, and an idle one prevents it.
         """
-        with self._db.lock:
-            if self._db.on_disk and not self._db.engaged:
-                self._db.disconnect()
+        with self._db.lock.mutex:
+            if self._db.on_disk and not self._db.in_transaction:
+                self._db.let_go()
 
     def _narrowed(self, scope: Scope) -> Where:
         self._read(self._conditions, scope.where)  # refuses what is not a list of conditions

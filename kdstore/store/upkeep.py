@@ -14,7 +14,7 @@ from kdstore.kernels.layout import Batch
 from kdstore.metrics import LARGEST
 from kdstore.storage import catalog, files, points, schema
 from kdstore.storage.points import HIGHEST_ID
-from kdstore.store import integrity, validate
+from kdstore.store import integrity, rules, validate
 from kdstore.store.integrity import Checker, Disagreement, TreeDamagedError
 from kdstore.store.reads import INDEXED
 from kdstore.store.writes import Writes
@@ -42,7 +42,7 @@ class Upkeep(Writes):
             return {
                 **{name: getattr(state, name) for name in ("points", "labelled", "valued")},
                 **{name: getattr(self, name) for name in shown},
-                "saved": dict(self._settings["saved"]),
+                "saved": rules.from_stored(self._settings["saved"]),
                 "format": schema.REVISION,
                 "nodes": nodes,
                 "leaves": leaves,

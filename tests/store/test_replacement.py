@@ -85,10 +85,10 @@ def test_a_transaction_whose_wal_was_removed_is_not_acknowledged(store):
 @pytest.mark.parametrize("change", ["replace", "remove"])
 @pytest.mark.parametrize("inside", [False, True])
 def test_no_write_to_a_file_that_is_gone_is_acknowledged(store, other, change, inside):
-    with pytest.raises(errors.StateError, match="replaced or removed"):
-        with store.transaction() if inside else contextlib.nullcontext():
-            os.replace(other, store.path) if change == "replace" else os.remove(store.path)
-            store.insert([3, 3], ids=3)
+    block = store.transaction() if inside else contextlib.nullcontext()
+    with pytest.raises(errors.StateError, match="replaced or removed"), block:
+        os.replace(other, store.path) if change == "replace" else os.remove(store.path)
+        store.insert([3, 3], ids=3)
     next_look()
     for read in (lambda: list(store.scan()), lambda: store.nearest([0, 0]), lambda: len(store)):
         with pytest.raises(errors.StateError, match="replaced or removed"):
@@ -161,9 +161,9 @@ def test_a_foreign_wal_is_refused_untouched_and_restore_mends_it(
 @pytest.mark.parametrize("later_commits", [0, 5])
 def test_a_handle_sees_an_older_copy_that_sqlite_puts_back(store, tmp_path, reopen, later_commits):
     def copy(source, target):
-        with contextlib.closing(sqlite3.connect(source)) as a:
-            with contextlib.closing(sqlite3.connect(target)) as b:
-                a.backup(b)
+        first, second = sqlite3.connect(source), sqlite3.connect(target)
+        with contextlib.closing(first), contextlib.closing(second):
+            first.backup(second)
 
     copy(store.path, tmp_path / "raw.db")
     store.insert([3, 3], ids=3)

@@ -1,11 +1,14 @@
 """Stores with many axes, where a scan takes over, and stores far larger than their cache."""
 
 import math
+import tracemalloc
 
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
+import kdstore
+from kdstore.storage import points as table
 from tests.oracle import fill
 
 
@@ -99,3 +102,33 @@ def test_a_batch_far_larger_than_the_cache_loads_each_node_only_a_few_times(larg
     ids = store.nearest(queries).ids
     assert store.info()["nodes_loaded"] < 3 * store.info()["nodes"]
     assert_array_equal(ids, reopen(store).nearest(queries).ids)
+
+
+def test_large_meta_is_read_a_page_of_bytes_at_a_time(make, rng):
+    store = make(cache_mb=1)
+    for _ in range(8):
+        store.insert(rng.random((100, 2)), "a", meta={"text": "x" * 100_000})
+    jobs = {
+        "scan": lambda: sum(len(part.meta) for part in store.scan(where=[("label", "==", "a")])),
+        "check": lambda: 800 - len(store.check()),
+        "update by ids": lambda: store.update(range(800), meta={"n": 1}),
+        "update by filter": lambda: store.update(where=[("n", "==", 1)], labels="b"),
+    }
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(table.pages, "__defaults__", (1 << 20,))
+        patch.setattr(table.pages_of, "__defaults__", (1 << 20,))
+        patch.setattr(table, "PAGE_BYTES", 1 << 20)
+        for name, job in jobs.items():
+            tracemalloc.start()
+            assert job() == 800
+            peak = tracemalloc.get_traced_memory()[1]
+            tracemalloc.stop()
+            assert peak < 25e6, name  # of 80 MB
+
+
+def test_a_result_too_large_for_memory_is_a_kdstore_error(make, rng):
+    store = make()
+    store.insert(rng.random((100_000, 2)))
+    with pytest.raises(kdstore.OutOfMemoryError, match="Ask for less"):
+        store.nearest(np.zeros((2_000_000, 2)), 100_000)
+    assert store.count([0, 0], 2) == 100_000
