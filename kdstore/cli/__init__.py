@@ -2,12 +2,13 @@
 
 import gc
 
-from kdstore.cli.main import main
+from kdstore.cli.main import exit_on_signals, main
 
 __all__ = ["main", "run"]
 
 
 def run() -> None:
-    """Be the whole process."""
+    """Run the command line as the whole process."""
+    exit_on_signals()
     gc.freeze()  # what was imported lives to the end, and searching it for garbage takes 20 ms
     main(prog_name="kdstore")

@@ -3,44 +3,33 @@
 import importlib
 import io
 import os
+import signal
 import sys
 from typing import Any
 
 import click
 
 from kdstore import __version__
-from kdstore.cli.terminal import printable
+from kdstore.cli.output.terminal import printable
 from kdstore.errors import KdstoreError, suggestion
 
-# Heading in --help -> verb -> its module. A module is imported only when one of its verbs runs.
+# The verbs under each heading of --help.
 SECTIONS = {
-    "Write": {
-        "create": "edit",
-        "import": "transfer",
-        "insert": "edit",
-        "update": "transfer",
-        "delete": "edit",
-    },
-    "Search": dict.fromkeys(
-        ["nearest", "neighbors", "within", "count", "box", "get", "pairs"], "search"
-    ),
-    "Learn": dict.fromkeys(
-        ["classify", "regress", "tune", "evaluate", "suspects", "rescale"], "learn"
-    ),
-    "See": {"info": "show", "explain": "show", "tree": "show", "plot": "plot"},
-    "Keep": {
-        "export": "transfer",
-        **dict.fromkeys(["backup", "check", "rebuild", "compact", "widen"], "upkeep"),
-    },
+    "Write": ["create", "import", "insert", "update", "delete"],
+    "Search": ["nearest", "neighbors", "within", "count", "box", "get", "pairs"],
+    "Learn": ["classify", "regress", "tune", "evaluate", "suspects", "rescale"],
+    "See": ["info", "explain", "tree", "plot"],
+    "Keep": ["export", "backup", "restore", "check", "rebuild", "compact", "widen"],
 }
-MODULES = {verb: module for section in SECTIONS.values() for verb, module in section.items()}
+# Each section is a module of `commands`, which is imported only when one of its verbs runs.
+MODULES = {verb: heading.lower() for heading, verbs in SECTIONS.items() for verb in verbs}
 
 # What a shell reports for a program ended by SIGINT or SIGPIPE.
 INTERRUPTED = 130
 PIPE_CLOSED = 141
 
 
-class Verbs(click.Group):
+class LazyGroup(click.Group):
     """A group that loads its verbs on demand."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
@@ -49,7 +38,7 @@ class Verbs(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in MODULES:
             return None
-        module = importlib.import_module(f"kdstore.cli.{MODULES[cmd_name]}")
+        module = importlib.import_module(f"kdstore.cli.commands.{MODULES[cmd_name]}")
         return getattr(module, "import_" if cmd_name == "import" else cmd_name)
 
     def resolve_command(
@@ -81,13 +70,32 @@ class Verbs(click.Group):
         except BrokenPipeError:
             _flush_or_abandon_stdout()
             ctx.exit(PIPE_CLOSED)
-        except MemoryError as error:
-            raise click.ClickException("out of memory; ask for fewer results at once") from error
         except (KdstoreError, OSError, UnicodeError) as error:
             _flush_or_abandon_stdout()
             lines = map(printable, str(error).split("\n"))
             raise click.ClickException("\n".join(lines)) from error
+        except MemoryError as error:
+            raise click.ClickException("out of memory; ask for fewer results at once") from error
+        except SystemExit:
+            _abandon_stdout()  # a reader that has stalled must not keep this process alive
+            raise
         return result
+
+
+def exit_on_signals() -> None:
+    """Let SIGTERM and SIGHUP unwind as Ctrl-C does, so that temporary files are removed."""
+    exiting = False
+
+    def exit_once(number: int, frame: object) -> None:
+        nonlocal exiting
+        if not exiting:  # `timeout` and systemd send two, and the second must not stop the cleanup
+            exiting = True
+            sys.exit(128 + number)
+
+    for name in ("SIGTERM", "SIGHUP"):
+        number = getattr(signal, name, None)  # Windows has no SIGHUP
+        if number and signal.getsignal(number) == signal.SIG_DFL:  # under nohup it stays ignored
+            signal.signal(number, exit_once)
 
 
 def _buffer_stdout() -> None:
@@ -102,12 +110,16 @@ def _flush_or_abandon_stdout() -> None:
     try:
         sys.stdout.flush()
     except OSError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        _abandon_stdout()
+
+
+def _abandon_stdout() -> None:
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 @click.group(
     "kdstore",
-    cls=Verbs,
+    cls=LazyGroup,
     subcommand_metavar="VERB STORE [ARGS]...",
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     epilog="`kdstore VERB --help` gives a verb's options and an example.",

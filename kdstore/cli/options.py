@@ -1,18 +1,19 @@
 """The arguments and options that several verbs share."""
 
 import functools
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import Any, NamedTuple
+import sys
+from collections.abc import Callable
+from typing import Any, NamedTuple, get_args
 
 import click
 
 import kdstore
-from kdstore.files.options import READ_FORMATS
-from kdstore.metrics import METRICS
+from kdstore.files import READ_FORMATS
+from kdstore.typing import DType, IdType, Metric, Split, Target, Weights
 
 Verb = Callable[..., Any]
 Decorator = Callable[[Verb], Verb]
+Options = dict[str, Any]  # those of an `option_group` that were given
 
 
 class ListOf(click.ParamType):
@@ -41,36 +42,32 @@ class ListOf(click.ParamType):
 
 POSITIVE = click.IntRange(min=1)
 NUMBERS = ListOf(click.FLOAT)
-INPUT_FILE = click.Path(allow_dash=True, readable=False)
+PATH = click.Path(readable=False)  # the library says what is wrong with a path
+WEIGHTS = click.Choice(get_args(Weights))
+TARGET = click.Choice(get_args(Target))
+_ID_TYPE = click.Choice(get_args(IdType))
+FORMATS = ("table", "csv", "json", "jsonl")
 
 
 class StoreFile(NamedTuple):
     """The STORE argument, with the settings for opening it."""
 
     path: str
-    settings: dict[str, Any]
+    settings: Options
 
-    def open(self, *, readonly: bool = False) -> "kdstore.Store":
+    def open(self, *, readonly: bool = False) -> kdstore.Store:
+        """Open the store."""
         return kdstore.open(self.path, readonly=readonly, **self.settings)
 
-    @contextmanager
-    def snapshot(self) -> Iterator["kdstore.Store"]:
-        """Open to read one committed state, whatever others write meanwhile."""
-        with self.open(readonly=True) as store, store.snapshot():
-            yield store
 
-    def create(self, dims: int | list[str], **settings: Any) -> "kdstore.Store":
-        return kdstore.create(self.path, dims, **settings, **self.settings)
-
-
-def gathered(name: str, **options: Decorator) -> Decorator:
+def option_group(name: str, **options: Decorator) -> Decorator:
     """Add `options` to a verb, which receives those that were given as one dict called `name`."""
 
     def decorate(verb: Verb) -> Verb:
         @functools.wraps(verb)
         def call(**arguments: Any) -> Any:
             values = {key: arguments.pop(key) for key in options}
-            given = {key: value for key, value in values.items() if value is not None}
+            given = {key: value for key, value in values.items() if value not in (None, ())}
             return verb(**arguments, **{name: given})
 
         decorated: Verb = call
@@ -92,7 +89,7 @@ def listed_last(verb: Verb, *decorators: Decorator) -> Verb:
     return decorated
 
 
-_opening_options = gathered(
+_opening_options = option_group(
     "opening",
     cache_mb=click.option(
         "--cache-mb", type=float, metavar="MB", help="Memory for tree nodes.  [default: 256]"
@@ -110,11 +107,21 @@ def store_argument(verb: Verb) -> Verb:
     """Add STORE, `--cache-mb` and `--timeout`. The verb receives `store_file: StoreFile`."""
 
     @functools.wraps(verb)
-    def call(store: str, opening: dict[str, Any], **arguments: Any) -> Any:
+    def call(store: str, opening: Options, **arguments: Any) -> Any:
         return verb(store_file=StoreFile(store, opening), **arguments)
 
-    argument = click.argument("store", type=click.Path(readable=False))
-    return argument(listed_last(call, _opening_options))
+    return click.argument("store", type=PATH)(listed_last(call, _opening_options))
+
+
+def snapshot_argument(verb: Verb) -> Verb:
+    """As `store_argument`, but the verb receives `store`, held at one committed state."""
+
+    @functools.wraps(verb)
+    def call(store_file: StoreFile, **arguments: Any) -> Any:
+        with store_file.open(readonly=True) as store, store.snapshot():
+            return verb(store=store, **arguments)
+
+    return store_argument(call)
 
 
 where_option = click.option(
@@ -153,18 +160,17 @@ workers_option = click.option(
 format_option = click.option(
     "--format",
     "form",
-    type=click.Choice(["table", "csv", "json", "jsonl"]),
+    type=click.Choice(FORMATS),
+    default=lambda: "table" if sys.stdout.isatty() else "csv",
     help="[default: table on a terminal, csv in a pipe]",
 )
 
 # The verb receives `search`, for `parsing.parse_search`.
-search_options = gathered("search", where=where_option, p=p_option, workers=workers_option)
-voter_options = gathered("search", where=where_option, workers=workers_option)
-
-WEIGHTS = click.Choice(["uniform", "distance"])
+search_options = option_group("search", where=where_option, p=p_option, workers=workers_option)
+voter_options = option_group("search", where=where_option, workers=workers_option)
 
 # The verb receives `rule`: keyword arguments for `Store.classify`.
-rule_options = gathered(
+rule_options = option_group(
     "rule",
     k=click.option(
         "-k",
@@ -181,39 +187,37 @@ rule_options = gathered(
 )
 
 # The verb receives `settings`: keyword arguments for `kdstore.create`.
-create_options = gathered(
+create_options = option_group(
     "settings",
     metric=click.option(
         "--metric",
-        type=click.Choice(list(METRICS)),
+        type=click.Choice(get_args(Metric)),
         help="[default: euclidean, or haversine for axes named like lat and lon]",
     ),
     scale=click.option("--scale", type=NUMBERS, metavar="A,B,...", help="One divisor per axis."),
     dtype=click.option(
         "--dtype",
-        type=click.Choice(["float64", "float32", "uint8"]),
+        type=click.Choice(get_args(DType)),
         help="How coordinates are kept.  [default: float64]",
     ),
     split=click.option(
         "--split",
-        type=click.Choice(["range", "variance", "cycle"]),
+        type=click.Choice(get_args(Split)),
         help="How a node picks its axis.  [default: range]",
     ),
     leaf_size=click.option(
         "--leaf-size", type=POSITIVE, metavar="N", help="The most points in one leaf."
     ),
-    id_type=click.option(
-        "--id-type", type=click.Choice(["int", "text"]), help="[default: as the first ids are]"
-    ),
+    id_type=click.option("--id-type", type=_ID_TYPE, help="[default: as the first ids are]"),
     label_type=click.option(
         "--label-type",
-        type=click.Choice(["int", "text"]),
+        type=_ID_TYPE,
         help="[default: as the first labels are]",
     ),
 )
 
 # The verb receives `reading`: keyword arguments for `kdstore.files.ReadOptions`.
-reading_options = gathered(
+reading_options = option_group(
     "reading",
     format=click.option(
         "--input-format",

@@ -6,16 +6,17 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from kdstore import Store
-from kdstore.cli.terminal import counted
+from kdstore import Field, Store
+from kdstore.cli.output.terminal import counted
 from kdstore.errors import InputError, suggestion
-from kdstore.store.filters import aliases
 
 Condition = tuple[str, str, Any]
 
 _PLAIN_INT = re.compile(r"0|-?[1-9][0-9]{0,18}")
 _PLAIN_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?")
-_OPERATOR = r"\s*(==|!=|<=|>=|<|>|=|(?<=\s)(?:not\s+in|in|is\s+not|is)\b)\s*(.*?)\s*"
+_OPERATOR = (
+    r"\s*(?P<op>==|!=|<=|>=|<|>|=|(?<=\s)(?:not\s+in|in|is\s+not|is)\b)\s*(?P<operand>.*?)\s*"
+)
 _ITEM = re.compile(r"""\s*("[^"]*"|'[^']*'|[^,]*?)\s*(?:,|\Z)""")
 _MISSING = ("null", "none")
 _BOOLEANS = {"true": True, "false": False}
@@ -108,42 +109,40 @@ def parse_meta(texts: Iterable[str], store: Store) -> dict[str, Any]:
 
 def parse_where(texts: Sequence[str], store: Store) -> list[Condition] | None:
     """Read `--where` conditions, giving each operand the type that its field has in the store."""
-    if not texts:
-        return None
-    kinds = _field_kinds(store)
-    return [_condition(text, kinds) for text in texts]
+    return [_condition(text, store) for text in texts] or None
 
 
 def parse_search(options: dict[str, Any], store: Store) -> dict[str, Any]:
     """The `--where`, `-p` and `--workers` that were given, as keyword arguments for a search."""
-    return options | {"where": parse_where(options["where"], store)}
+    return options | {"where": parse_where(options.get("where", ()), store)}
 
 
-def _field_kinds(store: Store) -> dict[str, frozenset[str]]:
-    """What each name that a condition can use holds."""
-    key_kinds = {"int": {"number"}, "text": {"text"}, None: {"number", "text"}}
-    own = {
-        "id": frozenset(key_kinds[store.id_type]),
-        "label": frozenset(key_kinds[store.label_type]),
-        "value": frozenset({"number"}),
-    }
-    imported = {alias: own[role] for alias, role in aliases(store.columns).items()}
-    return store.fields | imported | own
+def _kinds(field: Field, store: Store) -> frozenset[str]:
+    """The kinds of value that a field holds."""
+    if field.key is not None:
+        return store.fields[field.key]
+    key_type = store.id_type if field.role == "id" else store.label_type
+    if field.role == "value" or key_type == "int":
+        return frozenset({"number"})
+    return frozenset({"text"} if key_type else {"number", "text"})
 
 
-def _condition(text: str, kinds: dict[str, frozenset[str]]) -> Condition:
+def _condition(text: str, store: Store) -> Condition:
     # Known names go first, longest first, so that `price in usd>3` splits at the `>`.
-    known = sorted((name for name in kinds if name in text), key=len, reverse=True)
-    fields = "|".join([*map(re.escape, known), ".+?"])
-    match = re.fullmatch(rf"\s*((?-i:{fields})){_OPERATOR}", text, re.DOTALL | re.IGNORECASE)
+    columns = store.columns
+    names = [*store.fields, *(columns.get("id") or ()), columns.get("label"), columns.get("value")]
+    known = sorted((name for name in names if name and name in text), key=len, reverse=True)
+    fields = "|".join([*(rf"(?:meta\.)?{re.escape(name)}" for name in known), ".+?"])
+    match = re.fullmatch(
+        rf"\s*(?P<field>(?-i:{fields})){_OPERATOR}", text, re.DOTALL | re.IGNORECASE
+    )
     if not match:
         raise InputError(
             f"--where {text!r} is not FIELD OP VALUE, with one of == != < <= > >= in, not in. "
             "Quote it from the shell, as in --where 'population>=100000'"
         )
-    field, op, operand = match[1], " ".join(match[2].lower().split()), match[3]
-    if field not in kinds:
-        return field, "==", operand  # for the store to refuse, with a suggestion
+    field, op, operand = match["field"], " ".join(match["op"].lower().split()), match["operand"]
+    kinds = _kinds(store.field(field), store)
     if op in ("is", "is not"):
         if operand.lower() not in _MISSING:
             raise InputError(f"--where {text!r}: `{op}` goes with null; compare with == or !=")
@@ -152,17 +151,17 @@ def _condition(text: str, kinds: dict[str, frozenset[str]]) -> Condition:
         if operand[:1] + operand[-1:] in ("()", "[]"):
             operand = operand[1:-1]
         items = _ITEM.findall(operand)[:-1] or [""]  # the last match is the empty end of the text
-        return field, op, [_operand(item, field, kinds[field]) for item in items]
-    if op[0] in "<>" and kinds[field] == {"text"} and _PLAIN_NUMBER.fullmatch(operand):
+        return field, op, [_operand(item, field, kinds) for item in items]
+    if op[0] in "<>" and kinds == {"text"} and _PLAIN_NUMBER.fullmatch(operand):
         raise InputError(
             f"--where {text!r}: {field} holds text, in which 9 comes after 10. Import it as "
             f'plain numbers, or write "{operand}" in quotes to compare as text'
         )
-    return field, "==" if op == "=" else op, _operand(operand, field, kinds[field])
+    return field, "==" if op == "=" else op, _operand(operand, field, kinds)
 
 
 def _operand(text: str, field: str, kinds: frozenset[str]) -> Any:
-    """One value to compare with. A guess here could delete the wrong points, so doubt refuses."""
+    """One value to compare with. A guess here could delete the wrong points, so none is made."""
     textual = bool(kinds & {"text", "date"})
     quoted = (
         len(text) > 1 and text[0] in "'\"" and text[0] not in text[1:-1] and text[-1] == text[0]

@@ -1,28 +1,28 @@
-"""Where a verb's queries come from: `--point`, or a file that is streamed in large chunks."""
+"""Where a verb's queries come from: `--point`, or a file that is streamed in large batches."""
 
 import functools
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple, TypeVar
 
 import click
 import numpy as np
 from numpy.typing import NDArray
 
-from kdstore import Store
+from kdstore import RowError, Store, files
 from kdstore.cli.options import (
-    INPUT_FILE,
+    PATH,
+    Options,
     Verb,
-    gathered,
     listed_last,
+    option_group,
     point_option,
     reading_options,
 )
-from kdstore.cli.output import Chunk
+from kdstore.cli.output.formats import Chunk
+from kdstore.cli.output.terminal import file_progress, note
 from kdstore.cli.parsing import parse_point
-from kdstore.cli.terminal import note, progress
-from kdstore.errors import RowError
-from kdstore.files.options import Columns, ReadOptions
+
+Answer = TypeVar("Answer")
 
 _MOST_ROWS = 250_000
 _MOST_CELLS = 5_000_000
@@ -30,88 +30,78 @@ _MOST_CELLS = 5_000_000
 coords_option = click.option(
     "--coords", metavar="COLUMNS", help="FILE's coordinate columns.  [default: as the store's axes]"
 )
+_id_option = click.option(
+    "--id", metavar="COLUMN", help="FILE's own id column, which is shown as query_id."
+)
 
 
-class Queries(NamedTuple):
-    """A run of consecutive queries."""
+class QueryBatch(NamedTuple):
+    """Queries that are answered together."""
 
-    first: int  # the number of the first, counting from 0
+    numbers: NDArray[Any]  # their rows in the file, from 0, with skipped rows counted
     points: NDArray[Any]
     ids: NDArray[Any] | None = None  # from the file's own id column
     labels: NDArray[Any] | None = None  # the truth, for `evaluate`
     values: NDArray[Any] | None = None
 
-    def part(self, start: int, stop: int) -> "Queries":
-        columns: list[Any] = [None if c is None else c[start:stop] for c in self[1:]]
-        return Queries(self.first + start, *columns)
-
-    def naming(self, rows: NDArray[Any] | None = None) -> Chunk:
-        """The columns that say which query a result answers. By default, one result each."""
-        rows = np.arange(len(self.points)) if rows is None else rows
-        named = {"query": rows + self.first}
-        return named if self.ids is None else named | {"query_id": self.ids[rows]}
+    def columns(self) -> Chunk:
+        """The output columns that identify each query."""
+        return {"query": self.numbers} | ({} if self.ids is None else {"query_id": self.ids})
 
 
-class Source(NamedTuple):
+class QuerySource(NamedTuple):
     """The queries that a command line names."""
 
     file: str | None
     point: str | None
-    reading: dict[str, Any]
-    columns: dict[str, Any]
-
-    def require(self) -> None:
-        if (self.file is None) == (self.point is None):
-            raise click.UsageError("give either --point X,Y or a FILE of queries (- for stdin).")
+    reading: Options
+    columns: Options
+    truth: bool = False  # whether to read labels and values too
 
     def answers(
-        self,
-        store: Store,
-        answer: Callable[[Queries], Iterator[Chunk]],
-        rows: int,
-        *,
-        truth: bool = False,
-    ) -> Iterator[Chunk]:
-        """Give `answer` up to `rows` queries at a time. An empty file is one empty run."""
-        if self.point is not None:
-            yield from answer(Queries(0, np.array([parse_point(self.point, store)])))
-            return
+        self, store: Store, answer: Callable[[QueryBatch], Iterable[Answer]], rows: int
+    ) -> Iterator[Answer]:
+        """Give `answer` up to `rows` queries at a time. An empty file is one empty batch."""
+        if self.file is not None and self.point is None:
+            return self._answer_file(self.file, store, answer, rows)
+        if self.point is not None and self.file is None:
+            return iter(
+                answer(QueryBatch(np.arange(1), np.array([parse_point(self.point, store)])))
+            )
+        raise click.UsageError("give either --point X,Y or a FILE of queries (- for stdin).")
 
-        from kdstore.files.queries import read_queries
-
-        assert self.file is not None
-        with ExitStack() as stack:
-            with progress("reading", "B") as show:
-
-                def show_bytes(unit: str, done: int, total: int | None) -> None:
-                    if unit == "bytes":
-                        show(done, total)
-
-                reader = read_queries(
-                    self.file,
-                    store,
-                    ReadOptions(**self.reading),
-                    Columns(**self.columns),
-                    truth=truth,
-                    note=note,
-                    progress=show_bytes,
-                )
-                file = stack.enter_context(reader)
-            report = stack.enter_context(progress("searching", "queries", file.rows))
+    def _answer_file(
+        self, path: str, store: Store, answer: Callable[[QueryBatch], Iterable[Answer]], rows: int
+    ) -> Iterator[Answer]:
+        options, columns = files.ReadOptions(**self.reading), files.Columns(**self.columns)
+        with (
+            file_progress("searching") as report,
+            files.read_queries(
+                path,
+                store,
+                options,
+                columns,
+                truth=self.truth,
+                batch_rows=rows,
+                note=note,
+                progress=report,
+            ) as file,
+        ):
             done = 0
             for batch in file:
-                whole = Queries(done, batch.points, batch.ids, batch.labels, batch.values)
-                for start in range(0, len(batch.points), rows):
-                    part = whole.part(start, start + rows)
-                    try:
-                        yield from answer(part)
-                    except RowError as error:
-                        raise file.locate(batch, RowError(start + error.row, error.cause)) from None
-                    done += len(part.points)
-                    report(done, file.rows)
+                assert batch.numbers is not None
+                queries = QueryBatch(
+                    batch.numbers, batch.points, batch.ids, batch.labels, batch.values
+                )
+                try:
+                    yield from answer(queries)
+                except RowError as error:
+                    raise file.locate(batch, error) from None
+                done += len(batch.points)
+                report("rows", done, file.rows)
             if not done:
                 no_ids = None if file.id_name is None else np.empty(0, object)
-                yield from answer(Queries(0, np.empty((0, store.dims)), no_ids))
+                yield from answer(QueryBatch(np.arange(0), np.empty((0, store.dims)), no_ids))
 
 
 def rows_at_once(width: int) -> int:
@@ -120,15 +110,12 @@ def rows_at_once(width: int) -> int:
 
 
 def query_source(verb: Verb) -> Verb:
-    """Add FILE and the options for reading it. The verb receives `source`, with `--point`."""
+    """Add FILE, `--point` and the options for reading. The verb receives `source`."""
 
     @functools.wraps(verb)
     def call(file: str | None, point: str | None, reading: Any, columns: Any, **rest: Any) -> Any:
-        return verb(source=Source(file, point, reading, columns), **rest)
+        return verb(source=QuerySource(file, point, reading, columns), **rest)
 
-    id_option = click.option(
-        "--id", metavar="COLUMN", help="FILE's own id column, which is shown as query_id."
-    )
-    column_options = gathered("columns", coords=coords_option, id=id_option)
-    file_argument = click.argument("file", type=INPUT_FILE, required=False)
+    column_options = option_group("columns", coords=coords_option, id=_id_option)
+    file_argument = click.argument("file", type=PATH, required=False)
     return file_argument(point_option(listed_last(call, column_options, reading_options)))

@@ -9,10 +9,8 @@ from numpy.typing import NDArray
 
 from kdstore import Store
 from kdstore.errors import InputError
-from kdstore.kernels.distance import EARTH_RADIUS
-from kdstore.metrics import ORDERS
-
-Floats = NDArray[np.float64]
+from kdstore.metrics import EARTH_RADIUS, ORDERS
+from kdstore.typing import FloatArray
 
 KM_PER_DEGREE = math.radians(EARTH_RADIUS)
 
@@ -25,10 +23,11 @@ class Window(NamedTuple):
     bottom: float
     top: float
 
-    def holds(self, x: Floats, y: Floats) -> NDArray[np.bool_]:
+    def holds(self, x: FloatArray, y: FloatArray) -> NDArray[np.bool_]:
+        """Which of these positions are inside."""
         return (self.left <= x) & (x <= self.right) & (self.bottom <= y) & (y <= self.top)
 
-    def grid(self, side: int, *, centres: bool = False) -> tuple[Floats, Floats]:
+    def grid(self, side: int, *, centres: bool = False) -> tuple[FloatArray, FloatArray]:
         """`side` by `side` positions: from edge to edge, or the centres of that many cells."""
         steps = (np.arange(side) + 0.5) / side if centres else np.linspace(0, 1, side)
         x, y = np.meshgrid(
@@ -39,7 +38,7 @@ class Window(NamedTuple):
 
 
 class Plane:
-    """Two axes of a store, across and up. Every other axis is held at its value in `through`.
+    """Two axes of a store, across and up. Every other axis is held at its value in `anchor`.
 
     A store of one axis has no `up`; its points lie at height 0. On a map, longitudes are moved
     to within 180 degrees of `meridian`, so that a picture can span the antimeridian.
@@ -47,10 +46,10 @@ class Plane:
 
     def __init__(self, store: Store, axes: Sequence[int | str] | None) -> None:
         self.metric = store.metric
-        self.names = store.axes or tuple(f"x{axis + 1}" for axis in range(store.dims))
+        self.names = store.axis_names
         self.scale = store.scale or (1.0,) * store.dims
         self.is_map = store.lat_lon is not None
-        self.through = np.zeros(store.dims)
+        self.anchor = np.zeros(store.dims)
         self.meridian = 0.0
         chosen = list(range(min(store.dims, 2))) if axes is None else [*map(self._index, axes)]
         if axes is not None and (len(chosen) != 2 or chosen[0] == chosen[1]):
@@ -69,40 +68,44 @@ class Plane:
             f"there is no axis {axis!r}; give a name or a number from 0 to {len(self.names) - 1}"
         )
 
-    def project(self, points: NDArray[Any]) -> tuple[Floats, Floats]:
+    def project(self, points: NDArray[Any]) -> tuple[FloatArray, FloatArray]:
         """Where points of shape (n, d) fall in the picture."""
         x = points[:, self.across].astype(float)
         y = np.zeros_like(x) if self.up is None else points[:, self.up].astype(float)
-        return (wrapped(x, self.meridian) if self.is_map else x), y
+        return (wrap_around(x, self.meridian) if self.is_map else x), y
 
-    def lift(self, x: Floats, y: Floats) -> Floats:
+    def project_anchor(self) -> tuple[FloatArray, FloatArray]:
+        """Where `anchor` falls in the picture."""
+        return self.project(self.anchor[np.newaxis])
+
+    def unproject(self, x: FloatArray, y: FloatArray) -> FloatArray:
         """The points, of shape (n, d), that lie at these positions in the plane."""
-        points = np.tile(self.through, (len(x), 1))
-        points[:, self.across] = wrapped(x) if self.is_map else x
+        points = np.tile(self.anchor, (len(x), 1))
+        points[:, self.across] = wrap_around(x) if self.is_map else x
         if self.up is not None:
             points[:, self.up] = np.clip(y, -90, 90) if self.is_map else y
         return points
 
-    def tree_coordinate(self, axis: int, x: Floats, y: Floats) -> Floats:
+    def tree_coordinate(self, axis: int, x: FloatArray, y: FloatArray) -> FloatArray:
         """What the tree compares on `axis`: haversine and cosine trees hold unit vectors."""
         if self.is_map:
             lon, lat = np.radians(x), np.radians(y)
             return np.sin(lat) if axis == 2 else np.cos(lat) * (np.sin if axis else np.cos)(lon)
-        plain = {self.across: x, self.up: y}.get(axis, np.full_like(x, self.through[axis]))
+        plain = {self.across: x, self.up: y}.get(axis, np.full_like(x, self.anchor[axis]))
         return plain / self._length(x, y) if self.metric == "cosine" else plain
 
-    def _length(self, x: Floats, y: Floats) -> Floats:
+    def _length(self, x: FloatArray, y: FloatArray) -> FloatArray:
         shown = [self.across] if self.up is None else [self.across, self.up]
-        hidden = np.linalg.norm(np.delete(self.through, shown))
+        hidden = np.linalg.norm(np.delete(self.anchor, shown))
         length = np.hypot(x if self.up is None else np.hypot(x, y), hidden)
         return np.maximum(length, np.finfo(float).tiny)
 
-    def distance(self, x: Floats, y: Floats, p: float | None) -> Floats:
-        """How far these positions are from `through`, closely enough to draw by."""
-        x0, y0 = self.project(self.through[np.newaxis])
+    def distance(self, x: FloatArray, y: FloatArray, p: float | None) -> FloatArray:
+        """How far these positions are from `anchor`, closely enough to draw by."""
+        x0, y0 = self.project_anchor()
         if self.metric not in ORDERS:
             chord = np.zeros_like(x)
-            for axis in range(3 if self.is_map else len(self.through)):
+            for axis in range(3 if self.is_map else len(self.anchor)):
                 step = self.tree_coordinate(axis, x, y) - self.tree_coordinate(axis, x0, y0)
                 chord = np.hypot(chord, step)
             if self.is_map:
@@ -123,17 +126,17 @@ class Plane:
         return 1.0 if self.up is None else self.scale[self.across] / self.scale[self.up]
 
     def around(self, radius: float) -> Window | None:
-        """A window with room around the ball about `through`, or None if it is a dot or endless."""
+        """A window with room around the ball about `anchor`, or None if it is a dot or endless."""
         if self.metric == "cosine" or self.up is None:
             return None
-        (x,), (y,) = self.project(self.through[np.newaxis])
+        (x,), (y,) = self.project_anchor()
         up = 2.2 * radius * (1 / KM_PER_DEGREE if self.is_map else self.scale[self.up])
         across = 1.4 * up * self.aspect(y)
         if x + across == x or y + up == y or math.isinf(across):
             return None
         return self._clipped(Window(x - across, x + across, y - up, y + up))
 
-    def covering(self, x: Floats, y: Floats) -> Window:
+    def covering(self, x: FloatArray, y: FloatArray) -> Window:
         """A window with a margin around these positions."""
         edges = []
         for values in (x, y):
@@ -146,11 +149,11 @@ class Plane:
     def _clipped(self, window: Window) -> Window:
         if not self.is_map:
             return window
-        left, right = np.clip(window[:2], self.meridian - 180, self.meridian + 180)
-        bottom, top = np.clip(window[2:], -90, 90)
+        left, right = np.clip([window.left, window.right], self.meridian - 180, self.meridian + 180)
+        bottom, top = np.clip([window.bottom, window.top], -90, 90)
         return Window(left, right, bottom, top)
 
 
-def wrapped(lon: Any, meridian: float = 0.0) -> Any:
+def wrap_around(lon: Any, meridian: float = 0.0) -> Any:
     """The same longitudes, within 180 degrees of `meridian`."""
     return lon - 360 * np.round((lon - meridian) / 360)

@@ -11,9 +11,10 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize, to_rgb
 from matplotlib.lines import Line2D
 
-from kdstore import Store
-from kdstore.plot.plane import Floats, Plane, Window
+from kdstore import Records, Store
+from kdstore.plot.plane import Plane, Window
 from kdstore.plot.style import INK, MUTED, PLAIN, UNKNOWN, VALUES, caption, palette
+from kdstore.typing import FloatArray
 
 _MOST_DOTS = 60_000
 _MOST_VECTOR_DOTS = 5_000  # beyond this an SVG holds the dots as an image
@@ -21,16 +22,17 @@ _MOST_IN_LEGEND = 26
 _FIXED_COLORS = 9  # up to this many classes, each has the same colour in every picture
 
 
-class Cloud(NamedTuple):
+class Dots(NamedTuple):
     """Positions in the picture, and what colours each: a class number or a value, NaN for none."""
 
-    x: Floats
-    y: Floats
-    shade: Floats
+    x: FloatArray
+    y: FloatArray
+    shade: FloatArray
 
-    def inside(self, window: Window) -> "Cloud":
+    def inside(self, window: Window) -> "Dots":
+        """Those that the window shows."""
         kept = window.holds(self.x, self.y)
-        return Cloud(self.x[kept], self.y[kept], self.shade[kept])
+        return Dots(self.x[kept], self.y[kept], self.shade[kept])
 
 
 class Colors:
@@ -45,21 +47,22 @@ class Colors:
         self._shares = np.zeros(len(self.classes))
         self._unknown = False
 
-    def shades(self, found: Any) -> Floats:
+    def shades(self, found: Any) -> FloatArray:
         """Number an array of labels; values are their own shades."""
         if self.by != "label":
             return np.asarray(found, float)
         numbers = map(self._numbers.get, found.tolist(), repeat(np.nan))
         return np.fromiter(numbers, float, len(found))
 
-    def fit(self, shades: Floats, predicted: Floats) -> None:
+    def fit(self, shades: FloatArray, predicted: FloatArray) -> None:
         """Spend the most distinct colours on the classes with the most points, or the most area."""
         known = shades[~np.isnan(shades)]
         self._unknown = len(known) < len(shades)
-        for layer in (known, predicted[~np.isnan(predicted)]) if self.by == "label" else ():
-            self._shares += np.bincount(layer.astype(int), minlength=len(self.classes)) / max(
-                len(layer), 1
-            )
+        for layer in (known, predicted[~np.isnan(predicted)]):
+            if self.by == "label" and len(layer):
+                self._shares += np.bincount(layer.astype(int), minlength=len(self.classes)) / len(
+                    layer
+                )
         if len(self.classes) > _FIXED_COLORS:
             self._table[self._commonest()] = palette(len(self.classes))
         if self.by == "value" and len(known):
@@ -68,7 +71,8 @@ class Colors:
     def _commonest(self) -> Any:
         return np.argsort(-self._shares, kind="stable")
 
-    def rgb(self, shades: Floats) -> Floats:
+    def rgb(self, shades: FloatArray) -> FloatArray:
+        """The colour of each shade, as (n, 3)."""
         colors = np.tile(to_rgb(UNKNOWN if self.by else PLAIN), (len(shades), 1))
         known = ~np.isnan(shades)
         if self.by == "label":
@@ -102,31 +106,32 @@ def _dot(color: Any) -> Artist:
     return Line2D([], [], linestyle="", marker="o", markersize=6, markeredgewidth=0, color=color)
 
 
-def gather(batches: Iterable[Any], plane: Plane, colors: Colors) -> tuple[Cloud, Floats]:
+def read_dots(batches: Iterable[Records], plane: Plane, colors: Colors) -> tuple[Dots, FloatArray]:
     """Keep just what is drawn of each record, so that many axes cost no memory. Also the mean."""
     parts = [np.empty((3, 0))]
-    total = np.zeros_like(plane.through)
+    total = np.zeros_like(plane.anchor)
     for records in batches:
         shades = colors.shades(records.labels if colors.by == "label" else records.values)
         parts.append(np.stack([*plane.project(records.points), shades]))
         total += records.points.sum(axis=0, dtype=float)
-    cloud = Cloud(*np.concatenate(parts, axis=1))
-    return cloud, total / max(len(cloud.x), 1)
+    dots = Dots(*np.concatenate(parts, axis=1))
+    return dots, total / max(len(dots.x), 1)
 
 
-def draw_points(ax: Axes, cloud: Cloud, colors: Colors, window: Window) -> None:
-    count = len(cloud.x)
+def draw_points(ax: Axes, dots: Dots, colors: Colors, window: Window) -> None:
+    """Draw the points, smaller the more there are."""
+    count = len(dots.x)
     if count > _MOST_DOTS:
-        _draw_density(ax, cloud, colors, window)
+        _draw_density(ax, dots, colors, window)
         return
     order = np.random.default_rng(0).permutation(count)  # or the last class would hide the rest
-    spots = len(np.unique(cloud.x + 1j * cloud.y))
+    spots = len(np.unique(dots.x + 1j * dots.y))
     area = float(np.clip(900 / max(spots, 1) ** 0.65, 1.2, 50))
     ax.scatter(
-        cloud.x[order],
-        cloud.y[order],
+        dots.x[order],
+        dots.y[order],
         s=area,
-        c=colors.rgb(cloud.shade[order]),
+        c=colors.rgb(dots.shade[order]),
         edgecolors="white",
         linewidths=0.4 if area > 8 else 0,
         rasterized=count > _MOST_VECTOR_DOTS,
@@ -134,24 +139,22 @@ def draw_points(ax: Axes, cloud: Cloud, colors: Colors, window: Window) -> None:
     )
 
 
-def _draw_density(ax: Axes, cloud: Cloud, colors: Colors, window: Window) -> None:
+def _draw_density(ax: Axes, dots: Dots, colors: Colors, window: Window) -> None:
     """Each cell has the mean colour of its points, and is more opaque the more it holds."""
     ax.apply_aspect()
     width, height = (max(int(pixels / 1.5), 1) for pixels in ax.bbox.size)
-    column = (cloud.x - window.left) / (window.right - window.left) * width
-    row = (cloud.y - window.bottom) / (window.top - window.bottom) * height
-    cell = np.minimum(row.astype(int), height - 1) * width + np.minimum(
-        column.astype(int), width - 1
-    )
+    column = (dots.x - window.left) / (window.right - window.left) * width
+    row = (dots.y - window.bottom) / (window.top - window.bottom) * height
+    cell = row.astype(int).clip(max=height - 1) * width + column.astype(int).clip(max=width - 1)
     counts = np.bincount(cell, minlength=width * height)
     image = np.empty((len(counts), 4))
-    for channel, weights in enumerate(colors.rgb(cloud.shade).T):
+    for channel, weights in enumerate(colors.rgb(dots.shade).T):
         image[:, channel] = np.bincount(cell, weights, len(counts)) / np.maximum(counts, 1)
     crowded = np.percentile(counts[counts > 0], 98)
     image[:, 3] = np.where(counts, 0.3 + 0.7 * np.log1p(counts) / np.log1p(crowded), 0)
     draw_image(ax, image.clip(0, 1).reshape(height, width, 4), window, zorder=2)
 
 
-def draw_image(ax: Axes, image: Floats, window: Window, zorder: int) -> None:
+def draw_image(ax: Axes, image: FloatArray, window: Window, zorder: int) -> None:
     """Fill the window with `image`, bottom row first."""
     ax.imshow(image, extent=window, origin="lower", aspect=ax.get_aspect(), zorder=zorder)

@@ -14,8 +14,9 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
 from kdstore import Store
-from kdstore.plot.plane import Floats, Plane, Window
+from kdstore.plot.plane import Plane, Window
 from kdstore.plot.style import INK
+from kdstore.typing import FloatArray
 
 _SIDE = 256
 _SUBSTEPS = 8  # a line is cut at its cell's wall to within this fraction of a grid step
@@ -27,7 +28,7 @@ def draw_splits(
     ax: Axes, store: Store, plane: Plane, window: Window, levels: int
 ) -> list[tuple[Artist, str]]:
     """Draw the first `levels` levels of splits that cross the window, the higher ones heavier."""
-    lines: dict[int, list[Floats]] = {}
+    lines: dict[int, list[FloatArray]] = {}
     for level, line in _trace(store.outline(store.info()["depth"] or 1), plane, window, levels):
         lines.setdefault(level, []).extend([line, np.full((1, 2), np.nan)])
     for level, pieces in lines.items():
@@ -39,7 +40,9 @@ def draw_splits(
     return [(Line2D([], [], color=INK, linewidth=0.8, alpha=0.6), "tree splits")] if lines else []
 
 
-def _trace(root: Any, plane: Plane, window: Window, levels: int) -> Iterator[tuple[int, Floats]]:
+def _trace(
+    root: Any, plane: Plane, window: Window, levels: int
+) -> Iterator[tuple[int, FloatArray]]:
     """Each visible split's level, and its line as (n, 2) positions with NaN outside its cell."""
     x, y = window.grid(_SIDE)
     pending: list[tuple[Any, int, list[Wall], Any]] = [(root, 0, [], np.ones(x.shape, bool))]
@@ -50,7 +53,7 @@ def _trace(root: Any, plane: Plane, window: Window, levels: int) -> Iterator[tup
         position = float(node.point[node.axis])
         beyond = plane.tree_coordinate(node.axis, x, y) - position
         halves = [(node.left, -1, cell & (beyond <= 0)), (node.right, 1, cell & (beyond > 0))]
-        halves = [half for half in halves if half[2].any()]
+        halves = [(child, side, part) for child, side, part in halves if part.any()]
         crosses = len(halves) == 2
         if crosses:
             for line in contour_generator(x, y, beyond).lines(0):
@@ -59,7 +62,7 @@ def _trace(root: Any, plane: Plane, window: Window, levels: int) -> Iterator[tup
             pending.append((child, level + crosses, [*walls, (node.axis, position, side)], part))
 
 
-def _within(line: Floats, walls: list[Wall], plane: Plane) -> Floats:
+def _within(line: FloatArray, walls: list[Wall], plane: Plane) -> FloatArray:
     steps = np.arange(len(line))
     fine = np.linspace(0, steps[-1], len(line) * _SUBSTEPS)
     x, y = (np.interp(fine, steps, column) for column in line.T)

@@ -10,15 +10,14 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.lines import Line2D
-from numpy.typing import ArrayLike
 
 from kdstore import Neighbors, Store
 from kdstore.errors import InputError
-from kdstore.plot.plane import Floats, Plane, Window, wrapped
-from kdstore.plot.points import Colors, draw_image, draw_points, gather
+from kdstore.plot.plane import Plane, Window, wrap_around
+from kdstore.plot.points import Colors, draw_image, draw_points, read_dots
 from kdstore.plot.splits import draw_splits
 from kdstore.plot.style import INK, caption, frame, legend, mark, title
-from kdstore.store import validate
+from kdstore.typing import FloatArray, Point, Target, Weights, Where
 
 _QUERY_K = 5
 _MOST_SPOKES = 40
@@ -32,15 +31,15 @@ def plot_store(
     *,
     axes: Sequence[int | str] | None = None,
     window: Sequence[float] | None = None,
-    where: Any = None,
-    color: str | None = None,
+    where: Where = None,
+    color: Target | None = None,
     splits: int = 0,
-    query: ArrayLike | None = None,
+    query: Point | None = None,
     regions: bool = False,
     k: int | None = None,
     radius: float | None = None,
     p: float | None = None,
-    weights: str | None = None,
+    weights: Weights | None = None,
 ) -> Axes:
     """Draw the points of `store` that match `where` on `ax`, and return `ax`.
 
@@ -54,55 +53,48 @@ def plot_store(
     With more than two axes, the points are projected, while splits and regions are those of the
     slice through the query or, without one, through the mean point.
     """
+    if splits and (not isinstance(splits, int | np.integer) or splits < 0):
+        raise InputError(f"splits must be a whole number of 0 or more, not {splits!r}")
     with store.snapshot():
         plane = Plane(store, axes)
-        colors = Colors(store, _coloring(store, color))
+        plain = color is None and not (store.labelled or store.valued)
+        colors = Colors(store, None if plain else store.choose_target(color))
         shown = None if window is None else _window(window, plane)
-        hits = None if query is None else _search(store, query, k, radius, p, where)
-        reach = 0.0
-        if hits is not None:
-            plane.through = store._queries(query)[0][0]
+        hits, reach = None, 0.0
+        if query is not None:
+            plane.anchor = _one_point(store, query)
+            hits = _search(store, plane.anchor, k, radius, p, where)
             reach = radius if radius is not None else float(hits.distances.max(initial=0))
-            plane.meridian = wrapped(plane.through[plane.across])
+            plane.meridian = wrap_around(plane.anchor[plane.across])
         if shown:
             plane.meridian = (shown.left + shown.right) / 2
         elif hits is not None:
             shown = plane.around(reach)
 
-        cloud, mean = gather(store.scan(where=where), plane, colors)
+        dots, mean = read_dots(store.scan(where=where), plane, colors)
         if hits is None:
-            plane.through = mean
+            plane.anchor = mean
         if not shown:
-            x, y = plane.project(plane.through[np.newaxis])
-            shown = plane.covering(np.append(cloud.x, x), np.append(cloud.y, y))
-        cloud = cloud.inside(shown)
+            x, y = plane.project_anchor()
+            shown = plane.covering(np.append(dots.x, x), np.append(dots.y, y))
+        dots = dots.inside(shown)
         voting = {"k": k, "radius": radius, "p": p, "weights": weights, "where": where}
         predicted = _predict(store, plane, shown, colors, voting) if regions else np.empty(0)
-        colors.fit(cloud.shade, predicted)
+        colors.fit(dots.shade, predicted)
 
         _set_up(ax, plane, shown)
-        draw_points(ax, cloud, colors, shown)
+        draw_points(ax, dots, colors, shown)
         entries = colors.key(ax, store.columns.get("value") or "value")
         if regions:
             _draw_regions(ax, predicted, colors, shown)
         if splits:
-            entries += draw_splits(ax, store, plane, shown, validate.count("splits", splits))
+            entries += draw_splits(ax, store, plane, shown, splits)
         if hits is not None:
             entries += _draw_query(ax, plane, shown, hits, reach, p, store.unit)
         legend(ax, entries)
-        part = f"{len(cloud.x):,} of " if len(cloud.x) < len(store) else ""
+        part = f"{len(dots.x):,} of " if len(dots.x) < len(store) else ""
         title(ax, caption(Path(store.path).name), f"{part}{len(store):,} points")
     return ax
-
-
-def _coloring(store: Store, color: str | None) -> str | None:
-    has = [by for by, count in [("label", store.labelled), ("value", store.valued)] if count]
-    if color is not None and color not in has:
-        raise InputError(
-            f"can't colour by {color!r}: the store's points have "
-            f"{' and '.join(f'a {by}' for by in has) or 'no label and no value'}"
-        )
-    return color or next(iter(has), None)
 
 
 def _window(edges: Sequence[float], plane: Plane) -> Window:
@@ -117,13 +109,16 @@ def _window(edges: Sequence[float], plane: Plane) -> Window:
     )
 
 
+def _one_point(store: Store, query: Point) -> FloatArray:
+    points, single = store.check_queries(query)
+    if not single:
+        raise InputError(f"a picture takes one query point, not an array of shape {points.shape}")
+    return points[0]
+
+
 def _search(
-    store: Store, query: Any, k: int | None, radius: float | None, p: float | None, where: Any
+    store: Store, query: Any, k: int | None, radius: float | None, p: float | None, where: Where
 ) -> Neighbors:
-    if np.ndim(query) != 1:
-        raise InputError(
-            f"a picture takes one query point, not an array of shape {np.shape(query)}"
-        )
     if radius is None:
         return store.nearest(query, _QUERY_K if k is None else k, p=p, where=where)
     return store.within(query, radius, limit=k, p=p, where=where)
@@ -143,7 +138,7 @@ def _set_up(ax: Axes, plane: Plane, window: Window) -> None:
         ax.set_aspect(aspect)
     if plane.is_map:
         ax.set(xlabel="longitude", ylabel="latitude")
-        ax.xaxis.set_major_formatter(lambda lon, _: _degrees(wrapped(lon), "W", "E"))
+        ax.xaxis.set_major_formatter(lambda lon, _: _degrees(wrap_around(lon), "W", "E"))
         ax.yaxis.set_major_formatter(lambda lat, _: _degrees(lat, "S", "N"))
 
 
@@ -155,7 +150,7 @@ def _degrees(angle: float, negative: str, positive: str) -> str:
 
 def _predict(
     store: Store, plane: Plane, window: Window, colors: Colors, voting: dict[str, Any]
-) -> Floats:
+) -> FloatArray:
     """The shade that is predicted in each cell of a square grid over the window."""
     predict = store.regress if colors.by == "value" else store.classify
     side = 700 if store.dims <= 3 else 250 if store.dims <= 32 else 80  # more axes, slower queries
@@ -163,13 +158,13 @@ def _predict(
     step = _REGION_BATCH // max(store.dims, voting["k"] or 0, 20) + 1
     return np.concatenate(
         [
-            colors.shades(predict(plane.lift(x[i : i + step], y[i : i + step]), **voting))
+            colors.shades(predict(plane.unproject(x[i : i + step], y[i : i + step]), **voting))
             for i in range(0, len(x), step)
         ]
     )
 
 
-def _draw_regions(ax: Axes, shades: Floats, colors: Colors, window: Window) -> None:
+def _draw_regions(ax: Axes, shades: FloatArray, colors: Colors, window: Window) -> None:
     side = math.isqrt(len(shades))
     image = np.column_stack([colors.rgb(shades), np.where(np.isnan(shades), 0, _REGION_TINT)])
     draw_image(ax, image.reshape(side, side, 4), window, zorder=1)
@@ -185,7 +180,7 @@ def _draw_query(
     unit: str,
 ) -> list[tuple[Artist, str]]:
     """The query, spokes to its neighbours, and the circle that no other point is inside."""
-    (x0,), (y0,) = plane.project(plane.through[np.newaxis])
+    (x0,), (y0,) = plane.project_anchor()
     entries = [(mark(ax, x0, y0), "query")]
     nearest = f"{len(hits):,} nearest"
     if len(hits) > _MOST_SPOKES:  # more would be a blot, and the circle shows them well enough

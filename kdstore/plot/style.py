@@ -8,7 +8,8 @@ from matplotlib import colormaps
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.colors import hsv_to_rgb
-from numpy.typing import NDArray
+
+from kdstore.typing import FloatArray
 
 INK = "#1c2430"
 MUTED = "#667085"
@@ -18,7 +19,7 @@ VALUES = colormaps["viridis"]
 _LONGEST_TEXT = 40
 
 
-def palette(count: int) -> NDArray[np.float64]:
+def palette(count: int) -> FloatArray:
     """`count` RGB colours, the most distinct first."""
     first = colormaps["tab10"]([0, 1, 2, 3, 4, 9, 6, 8, 5])[:, :3]  # its grey would mean UNKNOWN
     steps = np.arange(max(count - len(first), 0))
@@ -47,6 +48,7 @@ def frame(ax: Axes, across: str, up: str) -> None:
 
 
 def title(ax: Axes, heading: str, aside: str) -> None:
+    """Put a heading at the top left, and an aside at the top right."""
     ax.set_title(heading, loc="left", color=INK, fontweight="bold")
     ax.set_title(aside, loc="right", color=MUTED, fontsize="small")
 

@@ -1,6 +1,7 @@
 """The picture of a tuning run: score against k, or against radius."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, Literal
 
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
@@ -15,11 +16,11 @@ def plot_tuning(ax: Axes, tuning: Tuning) -> Axes:
 
     If both k and radius were tried, the curves run along the one that won.
     """
-    along = "radius" if tuning.best["k"] is None else "k"
+    along: Literal["k", "radius"] = "radius" if tuning.best["k"] is None else "k"
     curves: dict[str, list[tuple[float, float]]] = {}
     for row in tuning.scores:
-        if row[along] is not None:
-            curves.setdefault(_name(row), []).append((row[along], row["score"]))
+        if (reach := row[along]) is not None:
+            curves.setdefault(_name(row), []).append((reach, row["score"]))
 
     entries: list[tuple[Artist, str]] = []
     for (name, curve), color in zip(curves.items(), palette(len(curves)), strict=True):
@@ -27,8 +28,9 @@ def plot_tuning(ax: Axes, tuning: Tuning) -> Axes:
         entries.append((line, name))
     is_share = tuning.measure == "accuracy"
     score = format(tuning.score, ".2%" if is_share else ".4g")
-    star = mark(ax, tuning.best[along], tuning.score)
-    legend(ax, [*entries, (star, f"best: {score} at {along} = {tuning.best[along]:g}")])
+    best = tuning.best[along] or 0
+    star = mark(ax, best, tuning.score)
+    legend(ax, [*entries, (star, f"best: {score} at {along} = {best:g}")])
 
     frame(ax, along, "accuracy" if is_share else "RMSE")
     ax.grid(axis="y", color=UNKNOWN, linewidth=0.4, alpha=0.6)
@@ -41,5 +43,5 @@ def plot_tuning(ax: Axes, tuning: Tuning) -> Axes:
     return ax
 
 
-def _name(row: dict[str, Any]) -> str:
+def _name(row: Mapping[str, Any]) -> str:
     return f"{row['weights']} weights" + ("" if row["p"] is None else f", p = {row['p']:g}")

@@ -7,6 +7,7 @@ import sys
 
 from click.testing import CliRunner
 
+import kdstore
 from kdstore.cli import main
 
 PROGRAM = [sys.executable, "-m", "kdstore"]
@@ -35,3 +36,8 @@ def rows(*arguments, stdin=None):
 
 def ids(*arguments):
     return [found["id"] for found in objects(*arguments)]
+
+
+def stored(path):
+    with kdstore.open(path) as store:
+        return [id_ for records in store.scan() for id_ in records.ids.tolist()]

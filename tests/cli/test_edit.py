@@ -1,15 +1,6 @@
-import sqlite3
-from contextlib import closing
-
 import pytest
 
-import kdstore
-from tests.cli.helpers import ids, objects, refusal, run
-
-
-def stored(path):
-    with kdstore.open(path) as store:
-        return [id_ for records in store.scan() for id_ in records.ids.tolist()]
+from tests.cli.helpers import ids, objects, refusal, run, stored
 
 
 def test_create_keeps_its_settings_and_never_overwrites(tmp_path):
@@ -17,12 +8,12 @@ def test_create_keeps_its_settings_and_never_overwrites(tmp_path):
     run(*create)
     (info,) = objects("info", tmp_path / "s.db")
     assert (info["dims"], info["metric"], info["scale"]) == (2, "manhattan", [1, 2])
-    refusal(*create)
+    assert "exists" in refusal(*create)
     run(*create, "--exist-ok")
 
 
 def test_a_failed_create_leaves_no_file(tmp_path):
-    refusal("create", tmp_path / "s.db", "--dims", 3, "--metric", "haversine")
+    assert "haversine" in refusal("create", tmp_path / "s.db", "--dims", 3, "--metric", "haversine")
     assert not list(tmp_path.iterdir())
 
 
@@ -35,7 +26,7 @@ def test_insert_prints_the_id_and_keeps_what_was_typed(six):
 
 
 def test_a_known_id_needs_replace(six):
-    refusal("insert", six, "--point", "1,1", "--id", 0)
+    assert "already" in refusal("insert", six, "--point", "1,1", "--id", 0)
     run("insert", six, "--point", "1,1", "--id", 0, "--replace")
     assert objects("get", six, 0)[0]["point"] == [1, 1]
 
@@ -48,7 +39,7 @@ def test_widen_lets_text_ids_in(six):
 
 
 def test_delete_by_id_is_all_or_nothing(six):
-    refusal("delete", six, 0, 99)
+    assert "99" in refusal("delete", six, 0, 99)
     assert len(stored(six)) == 6
     run("delete", six, 0, 99, "--missing-ok")
     assert stored(six) == [1, 2, 3, 4, 5]
@@ -82,25 +73,23 @@ def test_a_doubtful_condition_deletes_nothing(six, condition, said):
     assert len(stored(six)) == 6
 
 
-def test_check_fails_on_a_damaged_tree_and_rebuild_repairs_it(six):
-    run("check", six)
-    with closing(sqlite3.connect(six)) as db, db:
-        db.execute("DELETE FROM nodes WHERE id = (SELECT max(id) FROM nodes)")
-    assert run("check", six, code=1).stdout
-    run("rebuild", six)
-    run("check", six)
+def test_a_meta_key_named_value_is_never_taken_for_the_value(six):
+    run("update", six, 5, "--meta", "value=high")
+    assert "ambiguous" in refusal("delete", six, "--where", "value is null")
+    assert "ambiguous" in refusal("update", six, 0, 5, "--clear", "value")
+    assert ids("get", six, "--where", "meta.value==high") == [5]
+    assert ids("get", six, "--where", "store.value>45") == [4]
+    run("update", six, 0, 5, "--clear", "meta.value")
+    assert [(row["value"], "value" in row["meta"]) for row in objects("get", six, 0, 5)] == [
+        (10, False),
+        (None, False),
+    ]
 
 
-def test_backup_copies_and_never_overwrites(six, tmp_path):
-    run("backup", six, tmp_path / "copy.db")
-    run("delete", six, 0)
-    refusal("backup", six, tmp_path / "copy.db")
-    assert len(stored(tmp_path / "copy.db")) == 6
+def test_an_id_cannot_be_cleared(six):
+    assert "kdstore delete" in refusal("update", six, 0, "--clear", "id")
 
 
-def test_compact_shrinks_the_file(six):
-    with kdstore.open(six) as store:
-        store.delete([store.insert([0, 0], meta={"note": "x" * 500_000})])
-    before = six.stat().st_size
-    run("compact", six)
-    assert six.stat().st_size < before / 2
+def test_a_field_of_lists_is_not_compared_with_text(six):
+    run("update", six, 0, "--meta", '{"tags": ["x"]}')
+    assert "tags holds no text" in refusal("delete", six, "--where", "tags!=x")

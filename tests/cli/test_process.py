@@ -53,7 +53,7 @@ def test_one_point_imports_nothing_heavy(cloud, verb):
     command = [sys.executable, "-c", script, verb, cloud, "--point", "0.5,0.5"]
     modules = set(subprocess.check_output(command, text=True).splitlines()[-1].split())
     assert "sqlalchemy" in modules
-    assert not modules & (HEAVY | {"kdstore.files.table", "kdstore.cli.transfer"})
+    assert not modules & (HEAVY | {"gzip", "kdstore.plot", "kdstore.cli.commands.keep"})
 
 
 @posix
@@ -66,6 +66,62 @@ def test_a_closed_pipe_ends_quietly(long_output):
 def test_ctrl_c_ends_quietly(long_output):
     long_output.send_signal(signal.SIGINT)
     assert (long_output.communicate()[1], long_output.returncode) == (b"", 130)
+
+
+@posix
+def test_sigterm_does_not_wait_for_a_reader_that_has_stalled(long_output):
+    long_output.terminate()
+    assert (long_output.wait(timeout=60), long_output.stderr.read()) == (143, b"")
+
+
+# Signals itself once a temporary file exists, and again as that file is about to be removed.
+SIGNALLED = """
+import os, sys
+from kdstore.cli import run
+
+number, folder = int(sys.argv.pop(1)), sys.argv.pop(1)
+
+def signal_at_the_worst_time(event, arguments):
+    if event in ("os.link", "os.rename", "os.remove") and str(arguments[0]).startswith(folder):
+        os.kill(os.getpid(), number)
+
+sys.addaudithook(signal_at_the_worst_time)
+run()
+"""
+
+
+def signalled(name, folder, line, store, **options):
+    """Run a verb that writes into `folder`, which a signal stops just short of its end."""
+    folder.mkdir()
+    arguments = [word.format(store=store, out=folder) for word in line.split()]
+    command = [sys.executable, "-c", SIGNALLED, str(getattr(signal, name).value), folder]
+    return subprocess.run([*command, *arguments], input=b"x\n1\n", capture_output=True, **options)
+
+
+@posix
+@pytest.mark.parametrize(
+    ("name", "code", "line"),
+    [
+        ("SIGTERM", 143, "import {out}/new.db -"),
+        ("SIGTERM", 143, "export {store} {out}/points.csv"),
+        ("SIGTERM", 143, "backup {store} {out}/copy.db"),
+        ("SIGHUP", 129, "backup {store} {out}/copy.db"),
+    ],
+)
+def test_a_signal_leaves_no_temporary_file(six, tmp_path, name, code, line):
+    ended = signalled(name, tmp_path / "out", line, six)
+    assert (ended.returncode, os.listdir(tmp_path / "out")) == (code, [])
+    assert b"Traceback" not in ended.stderr
+
+
+@posix
+def test_under_nohup_a_hangup_changes_nothing(six, tmp_path):
+    def nohup():
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)
+
+    line = "backup {store} {out}/copy.db"
+    ended = signalled("SIGHUP", tmp_path / "out", line, six, preexec_fn=nohup)
+    assert (ended.returncode, os.listdir(tmp_path / "out")) == (0, ["copy.db"])
 
 
 @posix
@@ -84,7 +140,7 @@ def test_a_terminal_gets_a_table_and_no_control_characters(tmp_path):
 @posix
 def test_long_work_has_a_bar_with_a_rate_only_on_a_terminal():
     script = (
-        "import time; from kdstore.cli.terminal import progress\n"
+        "import time; from kdstore.cli.output.terminal import progress\n"
         "with progress('working', 'rows') as report: time.sleep(0.4); report(5, 10)"
     )
     shown = on_a_terminal(sys.executable, "-c", script)
@@ -126,6 +182,8 @@ def test_a_mistyped_verb_gets_a_suggestion():
         "explain",
         "tune -k 9-1",
         "rescale wide",
+        "restore",
+        "rebuild --trust backup",
     ],
 )
 def test_wrong_usage_exits_with_2(six, line):
@@ -136,10 +194,10 @@ def test_wrong_usage_exits_with_2(six, line):
 @pytest.mark.parametrize("line", ["info", "check", "nearest --point 1", "insert --point 1"])
 def test_a_missing_or_foreign_store_is_refused_untouched(tmp_path, line):
     path = tmp_path / "s.db"
-    refusal(*line.split(), path)
+    assert "not there" in refusal(*line.split(), path)
     assert not path.exists()
     path.write_text("x,y\n" * 500)
-    refusal(*line.split(), path)
+    assert "not a kdstore store" in refusal(*line.split(), path)
     assert path.read_text() == "x,y\n" * 500
 
 

@@ -97,6 +97,21 @@ def test_a_query_that_the_store_refuses_is_named_by_its_line(tmp_path):
     assert "line 3" in refusal("nearest", tmp_path / "s.db", tmp_path / "q.csv")
 
 
+@pytest.mark.parametrize(
+    "verb", [["nearest"], ["within", "-r", 0], ["count", "-r", 1], ["classify"], ["regress"]]
+)
+def test_a_skipped_row_keeps_its_query_number(six, verb, monkeypatch):
+    monkeypatch.setattr(queries, "_MOST_ROWS", 2)
+    text = "id,x,y\na,2,3\nb,n/a,1\nc,5,4\nd,,\ne,9,6\n"
+    found = objects(*verb, six, "-", "--skip-bad-rows", stdin=text)
+    assert [(row["query"], row["query_id"]) for row in found] == [(0, "a"), (2, "c"), (4, "e")]
+
+
+def test_count_alone_is_a_bare_number_unless_a_format_is_given(six):
+    assert run("count", six).stdout == "6\n"
+    assert run("count", six, "--format", "csv").stdout == "count\n6\n"
+
+
 def test_neighbors_box_get_and_pairs(six):
     (hit,) = objects("neighbors", six, 4)
     assert (hit["query_id"], hit["id"]) == (4, 5)
@@ -121,6 +136,8 @@ def test_neighbors_box_get_and_pairs(six):
         ("seen<2025-01-01", [0]),
         ("open==true", [1]),
         ("price in usd<5", [0]),
+        ("meta.price in usd<5", [0]),
+        ("meta.size>=20", [1, 2]),
         ("value is null", [5]),
         ("value==None", [5]),
         ("size is not null", [0, 1, 2]),

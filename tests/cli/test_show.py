@@ -2,6 +2,7 @@ import shutil
 
 import pytest
 
+import kdstore
 from tests.cli.helpers import objects, refusal, rows, run
 
 
@@ -45,7 +46,18 @@ def test_plot_writes_the_format_of_the_name(six, tmp_path, name, options, mark):
 
 def test_plot_never_overwrites_a_store(six, tmp_path):
     store = shutil.copy(six, tmp_path / "store.png")
-    assert "the store itself" in refusal("plot", store, "-o", store)
+    assert "open store" in refusal("plot", store, "-o", store)
     assert ".png" in refusal("plot", store, "-o", six)
     run("check", store)
     run("check", six)
+
+
+@pytest.mark.parametrize("verb", [["plot", "-o"], ["tune", "--plot"]], ids=["plot", "tune"])
+@pytest.mark.parametrize("suffix", ["", "-wal", "-shm"])
+def test_an_image_is_never_written_through_a_link_to_a_stores_files(six, tmp_path, verb, suffix):
+    link = tmp_path / "link.png"
+    with kdstore.open(six) as store:
+        store.insert([0, 0])
+        link.symlink_to(f"{six}{suffix}")
+        assert "open store" in refusal(*verb, link, six)
+        assert (len(store), store.check()) == (7, [])

@@ -126,18 +126,18 @@ def test_odd_stores_are_drawn_with_the_query_in_view(ax, points):
 
 
 @pytest.mark.parametrize(
-    "wrong",
+    ("wrong", "cause"),
     [
-        {"axes": [0, 0]},
-        {"axes": [0, 2]},
-        {"window": [1, 0, 0, 1]},
-        {"color": "value"},
-        {"query": SIX},
-        {"splits": -1},
+        ({"axes": [0, 0]}, "two different axes"),
+        ({"axes": [0, 2]}, "no axis 2"),
+        ({"window": [1, 0, 0, 1]}, "rising"),
+        ({"color": "value"}, "has a value"),
+        ({"query": SIX}, "one query point"),
+        ({"splits": -1}, "splits must be"),
     ],
 )
-def test_wrong_arguments_are_refused(ax, wrong):
-    with pytest.raises(InputError):
+def test_wrong_arguments_are_refused(ax, wrong, cause):
+    with pytest.raises(InputError, match=cause):
         plot_store(ax, filled(SIX), **wrong)
 
 

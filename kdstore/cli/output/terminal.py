@@ -1,11 +1,13 @@
 """The two output streams: data on stdout; notes and progress bars on stderr."""
 
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import click
+
+from kdstore import files
 
 Progress = Callable[[int, int | None], None]
 
@@ -33,6 +35,11 @@ def emit(text: str) -> None:
         sys.stdout.buffer.flush()
 
 
+def emit_lines(lines: Iterable[str]) -> None:
+    """Write lines of text to stdout, with their control characters spelled out."""
+    emit("".join(printable(line) + "\n" for line in lines))
+
+
 def _clear_bars() -> None:
     for bar in _bars:
         bar.clear()
@@ -49,8 +56,13 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def left_out(bad_rows: int) -> str:
+    """The end of a summary, if rows were skipped."""
+    return f"; {counted(bad_rows, 'bad row')} left out" if bad_rows else ""
+
+
 @contextmanager
-def progress(doing: str, unit: str, total: int | None = None) -> Iterator[Progress]:
+def progress(doing: str, unit: str) -> Iterator[Progress]:
     """Yield `report(done, total)`, which draws a bar with a rate if stderr is a terminal."""
     if not sys.stderr.isatty():
         yield lambda done, total: None
@@ -58,9 +70,7 @@ def progress(doing: str, unit: str, total: int | None = None) -> Iterator[Progre
 
     from tqdm import tqdm
 
-    with tqdm(
-        desc=doing, unit=f" {unit}", total=total, unit_scale=True, leave=False, delay=0.3
-    ) as bar:
+    with tqdm(desc=doing, unit=f" {unit}", unit_scale=True, leave=False, delay=0.3) as bar:
 
         def report(done: int, total: int | None) -> None:
             bar.total = total
@@ -71,3 +81,19 @@ def progress(doing: str, unit: str, total: int | None = None) -> Iterator[Progre
             yield report
         finally:
             _bars.pop()
+
+
+@contextmanager
+def file_progress(doing: str) -> Iterator[files.Progress]:
+    """One bar while a file is read, and then another while its rows are used."""
+    with ExitStack() as stack:
+        bars: dict[str, Progress] = {}
+
+        def report(unit: str, done: int, total: int | None) -> None:
+            if unit not in bars:
+                stack.close()
+                bar = progress("reading", "B") if unit == "bytes" else progress(doing, unit)
+                bars[unit] = stack.enter_context(bar)
+            bars[unit](done, total)
+
+        yield report

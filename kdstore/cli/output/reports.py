@@ -1,23 +1,39 @@
 """What `tune` and `evaluate` print."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from kdstore.cli.output import as_columns, write, write_object
-from kdstore.cli.show import rule_flags, spelled_rule
-from kdstore.cli.table import Table, facts
-from kdstore.cli.terminal import counted, emit, note
-from kdstore.learning import LabelScores, Tuning, ValueScores
+from kdstore.cli.output.formats import as_columns, write, write_object
+from kdstore.cli.output.table import TextTable, name_value_lines
+from kdstore.cli.output.terminal import counted, emit, note
+from kdstore.learning import LabelScores, Scores, Tuning
 
 # A confusion matrix grows with the square of the classes.
 _MOST_CLASSES_IN_A_TABLE = 30
 _MOST_CLASSES = 2_000
 
 
+def spell_infinity(rule: Mapping[str, Any]) -> dict[str, Any]:
+    """JSON has no infinity, so that order or radius is given as the text `inf`."""
+    return {name: "inf" if value == float("inf") else value for name, value in rule.items()}
+
+
+def as_flags(rule: Mapping[str, Any]) -> str:
+    """A decision rule as it would be typed."""
+    flags = {"k": "-k", "radius": "--radius", "p": "-p", "weights": "--weights"}
+    return " ".join(
+        f"{flag} {rule[name]}".removesuffix(".0")
+        for name, flag in flags.items()
+        if rule.get(name) is not None
+    )
+
+
 def report_tuning(tuning: Tuning, form: str, unit: str, *, saved: bool, grouped: bool) -> None:
-    rows = [spelled_rule(row) for row in tuning.scores]
-    best = spelled_rule(tuning.best)
+    """Print a row for each candidate, and name the winner on stderr."""
+    rows = [spell_infinity(row) for row in tuning.scores]
+    best = spell_infinity(tuning.best)
     if form == "json":
         write_object(vars(tuning) | {"best": best, "scores": rows})
     else:
@@ -32,7 +48,7 @@ def report_tuning(tuning: Tuning, form: str, unit: str, *, saved: bool, grouped:
         marks = ["*" * one for one in won] if form == "table" else won
         write([columns | {"best": marks}], form, unit)
     note(
-        f"best: {rule_flags(best)}, with {tuning.measure} {tuning.score:.4g} over "
+        f"best: {as_flags(best)}, with {tuning.measure} {tuning.score:.4g} over "
         f"{counted(tuning.points, 'point')}; {'saved' if saved else '--save makes it the default'}"
     )
     if tuning.copies and not grouped:
@@ -42,7 +58,17 @@ def report_tuning(tuning: Tuning, form: str, unit: str, *, saved: bool, grouped:
         )
 
 
-def report_scores(scores: LabelScores | ValueScores, form: str) -> None:
+class _Score(NamedTuple):
+    """A row of `evaluate`'s CSV."""
+
+    measure: str
+    label: int | str | None
+    predicted: int | str | None
+    value: float
+
+
+def report_scores(scores: Scores, form: str) -> None:
+    """Print the overall scores and, for labels, those of each class and the confusion matrix."""
     measures = ("accuracy", "correct") if scores.target == "label" else ("rmse", "mae", "r2")
     overall = {name: getattr(scores, name) for name in (*measures, "points", "unanswered")}
     by_class: dict[str, Any] = {}
@@ -59,21 +85,22 @@ def report_scores(scores: LabelScores | ValueScores, form: str) -> None:
             note(f"with more than {most:,} classes, this format has no confusion matrix")
 
     if form == "table":
-        emit(facts({n: f"{v:,}" if type(v) is int else f"{v:.4f}" for n, v in overall.items()}))
+        shown = {name: f"{x:,}" if type(x) is int else f"{x:.4f}" for name, x in overall.items()}
+        emit(name_value_lines(shown))
         if by_class:
             emit("\n")
             write([{"label": classes} | by_class], form)
         if confusion is not None:
-            table = Table(["true \\ predicted", *map(str, classes)])
-            emit("\n" + table.lines([classes, *confusion.T.tolist()]))
+            table = TextTable(["true \\ predicted", *map(str, classes)])
+            emit("\n" + table.lines([classes, *confusion.T]))
     elif form == "csv":
-        rows = [(name, None, None, value) for name, value in overall.items()]
+        rows = [_Score(name, None, None, value) for name, value in overall.items()]
         for name, values in by_class.items():
-            rows += [(name, label, None, v) for label, v in zip(classes, values, strict=True)]
+            rows += [_Score(name, label, None, x) for label, x in zip(classes, values, strict=True)]
         if confusion is not None:
-            cells = np.argwhere(confusion).tolist()
-            rows += [("confusion", classes[i], classes[j], int(confusion[i, j])) for i, j in cells]
-        write([as_columns(rows, ["measure", "label", "predicted", "value"])], form)
+            for i, j in np.argwhere(confusion).tolist():
+                rows.append(_Score("confusion", classes[i], classes[j], int(confusion[i, j])))
+        write([as_columns(rows, _Score._fields)], form)
     else:
         per_class = {"classes": classes, **by_class, "confusion": confusion} if by_class else {}
         write_object({"target": scores.target} | overall | per_class)

@@ -6,12 +6,14 @@ import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
-from kdstore.cli.terminal import printable
+import numpy as np
+
+from kdstore.cli.output.terminal import printable
 
 _GAP = "  "
 
 
-class Table:
+class TextTable:
     """Lays out rows as they arrive. The heading comes once, and a column only ever widens."""
 
     def __init__(self, headings: Sequence[str]) -> None:
@@ -19,17 +21,18 @@ class Table:
         self._widths = [_width(heading) for heading in self._headings]
         self._begun = False
 
-    def lines(self, columns: Sequence[Sequence[Any]], rounded: Sequence[bool] = ()) -> str:
+    def lines(self, columns: Sequence[Any], rounded: Sequence[bool] = ()) -> str:
         """The text of some more rows. A `rounded` column shows a few digits of each number."""
         laid_out = []
-        for at, values in enumerate(columns):
+        for at, column in enumerate(columns):
+            values = column.tolist() if isinstance(column, np.ndarray) else column
             numeric = all(type(value) in (int, float) for value in values if value is not None)
             if numeric and rounded and rounded[at]:
                 cells = _rounded(values)
             else:
-                cells = [show(value) for value in values]
+                cells = [_cell_text(value) for value in values]
             if numeric:
-                cells = _on_the_point(cells)
+                cells = _align_decimals(cells)
             width = self._widths[at] = max([self._widths[at], *map(_width, cells)])
             if not self._begun:
                 cells = [self._headings[at], "-" * width, *cells]
@@ -38,10 +41,10 @@ class Table:
         return "".join(_GAP.join(row).rstrip() + "\n" for row in zip(*laid_out, strict=True))
 
 
-def facts(pairs: dict[str, Any]) -> str:
+def name_value_lines(pairs: dict[str, Any]) -> str:
     """Names and their values, one a line."""
     width = max(map(len, pairs))
-    return "".join(f"{name:{width}}{_GAP}{show(value)}\n" for name, value in pairs.items())
+    return "".join(f"{name:{width}}{_GAP}{_cell_text(value)}\n" for name, value in pairs.items())
 
 
 def file_size(size: int) -> str:
@@ -50,7 +53,7 @@ def file_size(size: int) -> str:
     return f"{size / 1000**power:,.1f} {' kMGT'[power]}B"
 
 
-def show(value: Any) -> str:
+def _cell_text(value: Any) -> str:
     """One cell, safe for a terminal. What is missing is blank."""
     if value is None or value != value:
         return ""
@@ -67,7 +70,7 @@ def _rounded(values: Sequence[Any]) -> list[str]:
     return ["" if value is None or value != value else format(value, form) for value in values]
 
 
-def _on_the_point(cells: list[str]) -> list[str]:
+def _align_decimals(cells: list[str]) -> list[str]:
     """Pad numbers on the right so that their decimal points line up."""
     tails = [len(cell) - len(cell.partition(".")[0]) for cell in cells]
     longest = max(tails, default=0)

@@ -8,46 +8,48 @@ import numpy as np
 
 from kdstore import Store
 from kdstore.cli.options import (
-    INPUT_FILE,
     NUMBERS,
+    PATH,
     POSITIVE,
+    TARGET,
     WEIGHTS,
     ListOf,
+    Options,
     StoreFile,
     format_option,
-    gathered,
+    option_group,
     reading_options,
     rule_options,
+    snapshot_argument,
     store_argument,
     voter_options,
 )
-from kdstore.cli.output import Chunk, chosen, write
+from kdstore.cli.output.formats import Chunk, write
+from kdstore.cli.output.image import ImageFile
+from kdstore.cli.output.reports import report_scores, report_tuning
+from kdstore.cli.output.terminal import counted, note, progress
 from kdstore.cli.parsing import parse_search
-from kdstore.cli.plot import Picture
-from kdstore.cli.queries import Queries, Source, coords_option, query_source, rows_at_once
-from kdstore.cli.reports import report_scores, report_tuning
-from kdstore.cli.terminal import counted, note, progress
+from kdstore.cli.queries import QueryBatch, QuerySource, coords_option, query_source, rows_at_once
 from kdstore.errors import InputError
-from kdstore.learning import scores
-
-Options = dict[str, Any]
+from kdstore.learning import Scores, merge_scores
+from kdstore.typing import Target
 
 _target_option = click.option(
     "--target",
-    type=click.Choice(["label", "value"]),
+    type=TARGET,
     help="What to predict.  [default: the label, if there is one]",
 )
 
 
 @click.command()
-@store_argument
+@snapshot_argument
 @query_source
 @rule_options
 @click.option("--proba", is_flag=True, help="Also give each class's share of the vote.")
 @voter_options
 @format_option
 def classify(
-    store_file: StoreFile, source: Source, rule: Options, proba: bool, search: Options, form: str
+    store: Store, source: QuerySource, rule: Options, proba: bool, search: Options, form: str
 ) -> None:
     """Predict each query's label by the vote of its neighbours.
 
@@ -56,19 +58,16 @@ def classify(
       kdstore classify places.db --point 50.0,1.0 -k 3
       kdstore classify places.db queries.csv --weights distance --proba --format jsonl
     """
-    source.require()
-    form = chosen(form)
-    with store_file.snapshot() as store:
-        rule |= parse_search(search, store)
-        classes = store.classes if proba else np.empty(0)
+    rule |= parse_search(search, store)
+    classes = store.classes if proba else np.empty(0)
 
-        def answer(queries: Queries) -> Iterator[Chunk]:
-            chunk = queries.naming() | {"label": store.classify(queries.points, **rule)}
-            if proba:
-                chunk |= _shares(classes, store.proba(queries.points, **rule), form)
-            yield chunk
+    def answer(queries: QueryBatch) -> Iterator[Chunk]:
+        chunk = queries.columns() | {"label": store.classify(queries.points, **rule)}
+        if proba:
+            chunk |= _shares(classes, store.proba(queries.points, **rule), form)
+        yield chunk
 
-        write(source.answers(store, answer, rows_at_once(store.dims + len(classes))), form)
+    write(source.answers(store, answer, rows_at_once(store.dims + len(classes))), form)
 
 
 def _shares(classes: Any, shares: Any, form: str) -> Chunk:
@@ -88,34 +87,30 @@ def _shares(classes: Any, shares: Any, form: str) -> Chunk:
 
 
 @click.command()
-@store_argument
+@snapshot_argument
 @query_source
 @rule_options
 @voter_options
 @format_option
-def regress(
-    store_file: StoreFile, source: Source, rule: Options, search: Options, form: str
-) -> None:
+def regress(store: Store, source: QuerySource, rule: Options, search: Options, form: str) -> None:
     """Predict each query's value as the mean of its neighbours'.
 
     \b
     Example:
       kdstore regress wine.db bottles.csv -k 10 --weights distance
     """
-    source.require()
-    with store_file.snapshot() as store:
-        rule |= parse_search(search, store)
+    rule |= parse_search(search, store)
 
-        def answer(queries: Queries) -> Iterator[Chunk]:
-            yield queries.naming() | {"value": store.regress(queries.points, **rule)}
+    def answer(queries: QueryBatch) -> Iterator[Chunk]:
+        yield queries.columns() | {"value": store.regress(queries.points, **rule)}
 
-        write(source.answers(store, answer, rows_at_once(store.dims)), chosen(form))
+    write(source.answers(store, answer, rows_at_once(store.dims)), form)
 
 
 @click.command()
 @store_argument
-@gathered(
-    "trial",
+@option_group(
+    "plan",
     k=click.option("-k", "--k", type=ListOf(POSITIVE), help="As in 1-9,15.  [default: 1-30]"),
     radius=click.option("-r", "--radius", type=NUMBERS, help="Radii to try."),
     p=click.option("-p", "--p", type=NUMBERS, help="Minkowski orders to try, as in 1,2,inf."),
@@ -134,11 +129,11 @@ def regress(
     seed=click.option("--seed", type=int, metavar="N", help="For folds and sample.  [default: 0]"),
 )
 @click.option("--save", is_flag=True, help="Keep the winner as the default for predictions.")
-@click.option("--plot", type=click.Path(), metavar="IMAGE", help="Also draw the scores.")
+@click.option("--plot", type=PATH, metavar="IMAGE", help="Also draw the scores.")
 @voter_options
 @format_option
 def tune(
-    store_file: StoreFile, trial: Options, save: bool, plot: str | None, search: Options, form: str
+    store_file: StoreFile, plan: Options, save: bool, plot: str | None, search: Options, form: str
 ) -> None:
     """Choose k, radius, p and weights by cross-validation.
 
@@ -146,23 +141,23 @@ def tune(
     Example:
       kdstore tune places.db -k 1-9 --weights uniform,distance --folds 5 --save
     """
-    picture = None if plot is None else Picture(plot, store_file)
-    with store_file.open(readonly=not save) as store, progress("tuning", "points") as report:
-        tuning = store.tune(**trial, **parse_search(search, store), save=save, progress=report)
-        unit = store.unit
-    if picture:
-        picture.draw_tuning(tuning)
-    report_tuning(tuning, chosen(form), unit, saved=save, grouped="group" in trial)
+    with store_file.open(readonly=not save) as store:
+        image = None if plot is None else ImageFile(plot)
+        with progress("tuning", "points") as report:
+            tuning = store.tune(**plan, **parse_search(search, store), save=save, progress=report)
+        if image:
+            image.draw_tuning(tuning)
+        report_tuning(tuning, form, store.unit, saved=save, grouped="group" in plan)
 
 
 @click.command()
-@store_argument
-@click.argument("file", type=INPUT_FILE)
+@snapshot_argument
+@click.argument("file", type=PATH)
 @rule_options
 @_target_option
 @voter_options
 @format_option
-@gathered(
+@option_group(
     "columns",
     coords=coords_option,
     label=click.option("--label", metavar="COLUMN", help="FILE's column of true labels."),
@@ -170,10 +165,10 @@ def tune(
 )
 @reading_options
 def evaluate(
-    store_file: StoreFile,
+    store: Store,
     file: str,
     rule: Options,
-    target: str | None,
+    target: Target | None,
     search: Options,
     form: str,
     columns: Options,
@@ -187,50 +182,31 @@ def evaluate(
     Example:
       kdstore evaluate places.db held-out.csv -k 3
     """
-    with store_file.snapshot() as store:
-        rule |= parse_search(search, store)
-        named = [role for role in ("label", "value") if role in columns]
-        target = target or (named[0] if len(named) == 1 else None)
+    rule |= parse_search(search, store)
+    if target is None and ("label" in columns) != ("value" in columns):
+        target = "label" if "label" in columns else "value"
 
-        def answer(queries: Queries) -> Iterator[Chunk]:
-            nonlocal target
-            if not len(queries.points):
-                raise InputError(f"{file} has no rows to score")
-            target = target or _default_target(store, queries)
-            truth = queries.labels if target == "label" else queries.values
-            if truth is None:
-                raise InputError(f"{file} has no column of true {target}s; name it with --{target}")
-            if target == "label":
-                true: Any = scores.true_labels(truth.tolist(), store.label_type)
-            else:
-                true = scores.true_values(truth.tolist())
-            predict = store.classify if target == "label" else store.regress
-            yield {"true": np.array(true, object), "said": predict(queries.points, **rule)}
+    def answer(queries: QueryBatch) -> Iterator[Scores]:
+        if not len(queries.points):
+            raise InputError(f"{file} has no rows to score")
+        only_values = queries.labels is None and queries.values is not None
+        chosen = store.choose_target(target, prefer="value" if only_values else "label")
+        truth = queries.labels if chosen == "label" else queries.values
+        if truth is None:
+            raise InputError(f"{file} has no column of true {chosen}s; name it with --{chosen}")
+        yield store.evaluate(queries.points, truth, target=chosen, **rule)
 
-        source = Source(file, None, reading, columns)
-        runs = list(source.answers(store, answer, rows_at_once(store.dims), truth=True))
-    true, said = (np.concatenate([run[side] for run in runs]) for side in ("true", "said"))
-    if target == "label":
-        report_scores(scores.LabelScores(true.tolist(), said.tolist()), chosen(form))
-    else:
-        report_scores(scores.ValueScores(true.astype(float), said), chosen(form))
-
-
-def _default_target(store: Store, queries: Queries) -> str:
-    """The label, unless the store or the file has only values."""
-    only_values = queries.labels is None and queries.values is not None
-    return "value" if store.valued and (only_values or not store.labelled) else "label"
+    source = QuerySource(file, None, reading, columns, truth=True)
+    report_scores(merge_scores(list(source.answers(store, answer, rows_at_once(store.dims)))), form)
 
 
 @click.command()
-@store_argument
+@snapshot_argument
 @rule_options
 @click.option("--limit", type=POSITIVE, metavar="N", help="Only the worst N.")
 @voter_options
 @format_option
-def suspects(
-    store_file: StoreFile, rule: Options, limit: int | None, search: Options, form: str
-) -> None:
+def suspects(store: Store, rule: Options, limit: int | None, search: Options, form: str) -> None:
     """List the points whose neighbours vote for another label, worst first.
 
     --where chooses the points to examine; every labelled point votes.
@@ -239,11 +215,11 @@ def suspects(
     Example:
       kdstore suspects places.db -k 7 --limit 10
     """
-    with store_file.snapshot() as store, progress("voting", "points") as report:
+    with progress("voting", "points") as report:
         found = store.suspects(**rule, **parse_search(search, store), progress=report)
-    columns = {"id": found.ids, "label": found.labels}
+    columns: Chunk = {"id": found.ids, "label": found.labels}
     columns |= {"suggested": found.suggested, "share": found.shares}
-    write([{name: column[:limit] for name, column in columns.items()}], chosen(form))
+    write([{name: column[:limit] for name, column in columns.items()}], form)
     note(f"found {counted(len(found), 'suspect')}")
 
 

@@ -1,0 +1,62 @@
+"""The columns that show stored points."""
+
+from kdstore import NeighborLists, Neighbors, Records, Store
+from kdstore.cli.output.formats import Chunk
+
+_MOST_AXES_IN_A_TABLE = 4
+_OWN_COLUMNS = frozenset({"query", "query_id", "rank", "id", "distance", "label", "value"})
+
+
+class PointColumns:
+    """Which columns show a store's points. Only JSON nests `point` and `meta`."""
+
+    def __init__(
+        self, store: Store, form: str, with_coords: bool | None = None, with_meta: bool = True
+    ) -> None:
+        self._nested = form in ("json", "jsonl")
+        self._label = self._nested or store.labelled > 0
+        self._value = self._nested or store.valued > 0
+        if with_coords is None:
+            with_coords = self._nested or (form == "table" and store.dims <= _MOST_AXES_IN_A_TABLE)
+        self._coords, self._meta = with_coords, with_meta
+        taken = set(_OWN_COLUMNS)
+        self._axes = [_claim_name(name, "point.", taken) for name in store.axis_names]
+        self._keys = {_claim_name(key, "meta.", taken): key for key in store.fields}
+        self.width = len(_OWN_COLUMNS) + store.dims * with_coords + len(self._keys) * with_meta
+
+    def of_records(self, records: Records) -> Chunk:
+        """A row for each record."""
+        return {"id": records.ids} | self._contents(records)
+
+    def of_neighbors(self, found: Neighbors | NeighborLists, queries: Chunk) -> Chunk:
+        """A row for each neighbour, led by its query's cells in `queries`."""
+        rows, ranks, flat = found.flat()
+        chunk = {name: column[rows] for name, column in queries.items()}
+        chunk |= {"rank": ranks, "id": flat.ids, "distance": flat.distances}
+        return chunk | self._contents(flat)
+
+    def _contents(self, found: Records | Neighbors) -> Chunk:
+        """Points and meta cost a read of the file, so they are touched only if they are shown."""
+        chunk: Chunk = {}
+        if self._label:
+            chunk["label"] = found.labels
+        if self._value:
+            chunk["value"] = found.values
+        if self._coords and self._nested:
+            chunk["point"] = found.points
+        elif self._coords:
+            chunk |= zip(self._axes, found.points.T, strict=True)
+        if self._meta and self._nested:
+            chunk["meta"] = found.meta if self._keys else [{}] * len(found.ids)
+        elif self._meta:
+            for name, key in self._keys.items():
+                chunk[name] = [meta.get(key) for meta in found.meta]
+        return chunk
+
+
+def _claim_name(name: str, prefix: str, taken: set[str]) -> str:
+    """A column name that is free, so that a meta key called `rank` can't hide the rank."""
+    while name in taken:
+        name = prefix + name
+    taken.add(name)
+    return name
