@@ -8,12 +8,13 @@ from typing import Any, NamedTuple, get_args
 import click
 
 import kdstore
+from kdstore.cli.parsing import parse_where
 from kdstore.files import READ_FORMATS
 from kdstore.typing import DType, IdType, Metric, Split, Target, Weights
 
 Verb = Callable[..., Any]
 Decorator = Callable[[Verb], Verb]
-Options = dict[str, Any]  # those of an `option_group` that were given
+Options = dict[str, Any]  # those of a `group` that were given
 
 
 class ListOf(click.ParamType):
@@ -60,7 +61,7 @@ class StoreFile(NamedTuple):
         return kdstore.open(self.path, readonly=readonly, **self.settings)
 
 
-def option_group(name: str, **options: Decorator) -> Decorator:
+def group(name: str, **options: Decorator) -> Decorator:
     """Add `options` to a verb, which receives those that were given as one dict called `name`."""
 
     def decorate(verb: Verb) -> Verb:
@@ -89,7 +90,7 @@ def listed_last(verb: Verb, *decorators: Decorator) -> Verb:
     return decorated
 
 
-_opening_options = option_group(
+_opening_options = group(
     "opening",
     cache_mb=click.option(
         "--cache-mb", type=float, metavar="MB", help="Memory for tree nodes.  [default: 256]"
@@ -103,7 +104,7 @@ _opening_options = option_group(
 )
 
 
-def store_argument(verb: Verb) -> Verb:
+def store_file(verb: Verb) -> Verb:
     """Add STORE, `--cache-mb` and `--timeout`. The verb receives `store_file: StoreFile`."""
 
     @functools.wraps(verb)
@@ -113,37 +114,38 @@ def store_argument(verb: Verb) -> Verb:
     return click.argument("store", type=PATH)(listed_last(call, _opening_options))
 
 
-def snapshot_argument(verb: Verb) -> Verb:
-    """As `store_argument`, but the verb receives `store`, held at one committed state."""
+def store_snapshot(verb: Verb) -> Verb:
+    """As `store_file`, for a verb that only reads.
+
+    It receives `store`, held at one committed state, and any `where` as conditions.
+    """
 
     @functools.wraps(verb)
     def call(store_file: StoreFile, **arguments: Any) -> Any:
         with store_file.open(readonly=True) as store, store.snapshot():
+            if "where" in arguments:
+                arguments["where"] = parse_where(arguments["where"], store)
             return verb(store=store, **arguments)
 
-    return store_argument(call)
+    return store_file(call)
 
 
-where_option = click.option(
+where = click.option(
     "--where",
     multiple=True,
     metavar="CONDITION",
     help="Only points that match, as in 'population>=1e5' or 'label in FR,BE'. Can be repeated.",
 )
 
-point_option = click.option(
+point = click.option(
     "--point", metavar="X,Y,...", help="Coordinates in axis order, or by name: lon=2.29,lat=48.86."
 )
 
-dry_run_option = click.option(
-    "--dry-run", is_flag=True, help="Say what would change, and change nothing."
-)
+dry_run = click.option("--dry-run", is_flag=True, help="Say what would change, and change nothing.")
 
-p_option = click.option(
-    "-p", "--p", type=float, metavar="ORDER", help="Minkowski order, from 1 to inf."
-)
+p = click.option("-p", "--p", type=float, metavar="ORDER", help="Minkowski order, from 1 to inf.")
 
-k_option = click.option(
+k = click.option(
     "-k",
     "--k",
     type=POSITIVE,
@@ -153,11 +155,11 @@ k_option = click.option(
     help="How many neighbours.",
 )
 
-workers_option = click.option(
+workers = click.option(
     "--workers", type=POSITIVE, metavar="N", help="Threads to search with.  [default: every core]"
 )
 
-format_option = click.option(
+output_format = click.option(
     "--format",
     "form",
     type=click.Choice(FORMATS),
@@ -165,12 +167,8 @@ format_option = click.option(
     help="[default: table on a terminal, csv in a pipe]",
 )
 
-# The verb receives `search`, for `parsing.parse_search`.
-search_options = option_group("search", where=where_option, p=p_option, workers=workers_option)
-voter_options = option_group("search", where=where_option, workers=workers_option)
-
 # The verb receives `rule`: keyword arguments for `Store.classify`.
-rule_options = option_group(
+voting = group(
     "rule",
     k=click.option(
         "-k",
@@ -183,11 +181,11 @@ rule_options = option_group(
         "-r", "--radius", type=float, metavar="R", help="Only points within this distance vote."
     ),
     weights=click.option("--weights", type=WEIGHTS, help="[default: as tuned, or uniform]"),
-    p=p_option,
+    p=p,
 )
 
 # The verb receives `settings`: keyword arguments for `kdstore.create`.
-create_options = option_group(
+new_store = group(
     "settings",
     metric=click.option(
         "--metric",
@@ -217,7 +215,7 @@ create_options = option_group(
 )
 
 # The verb receives `reading`: keyword arguments for `kdstore.files.ReadOptions`.
-reading_options = option_group(
+reading = group(
     "reading",
     format=click.option(
         "--input-format",

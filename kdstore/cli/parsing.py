@@ -112,11 +112,6 @@ def parse_where(texts: Sequence[str], store: Store) -> list[Condition] | None:
     return [_condition(text, store) for text in texts] or None
 
 
-def parse_search(options: dict[str, Any], store: Store) -> dict[str, Any]:
-    """The `--where`, `-p` and `--workers` that were given, as keyword arguments for a search."""
-    return options | {"where": parse_where(options.get("where", ()), store)}
-
-
 def _kinds(field: Field, store: Store) -> frozenset[str]:
     """The kinds of value that a field holds."""
     if field.key is not None:

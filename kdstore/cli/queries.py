@@ -9,15 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kdstore import RowError, Store, files
-from kdstore.cli.options import (
-    PATH,
-    Options,
-    Verb,
-    listed_last,
-    option_group,
-    point_option,
-    reading_options,
-)
+from kdstore.cli import options
+from kdstore.cli.options import PATH, Options, Verb
 from kdstore.cli.output.formats import Chunk
 from kdstore.cli.output.terminal import file_progress, note
 from kdstore.cli.parsing import parse_point
@@ -73,13 +66,13 @@ class QuerySource(NamedTuple):
     def _answer_file(
         self, path: str, store: Store, answer: Callable[[QueryBatch], Iterable[Answer]], rows: int
     ) -> Iterator[Answer]:
-        options, columns = files.ReadOptions(**self.reading), files.Columns(**self.columns)
+        reading, columns = files.ReadOptions(**self.reading), files.Columns(**self.columns)
         with (
             file_progress("searching") as report,
             files.read_queries(
                 path,
                 store,
-                options,
+                reading,
                 columns,
                 truth=self.truth,
                 batch_rows=rows,
@@ -116,6 +109,6 @@ def query_source(verb: Verb) -> Verb:
     def call(file: str | None, point: str | None, reading: Any, columns: Any, **rest: Any) -> Any:
         return verb(source=QuerySource(file, point, reading, columns), **rest)
 
-    column_options = option_group("columns", coords=coords_option, id=_id_option)
+    column_options = options.group("columns", coords=coords_option, id=_id_option)
     file_argument = click.argument("file", type=PATH, required=False)
-    return file_argument(point_option(listed_last(call, column_options, reading_options)))
+    return file_argument(options.point(options.listed_last(call, column_options, options.reading)))

@@ -8,10 +8,11 @@ import click
 
 import kdstore
 from kdstore import Store, files
-from kdstore.cli.options import PATH, StoreFile, snapshot_argument, store_argument, where_option
+from kdstore.cli import options
+from kdstore.cli.options import PATH, StoreFile
 from kdstore.cli.output.table import file_size
 from kdstore.cli.output.terminal import counted, emit, emit_lines, file_progress, note, progress
-from kdstore.cli.parsing import parse_where
+from kdstore.typing import Where
 
 
 class _Terminal(io.BytesIO):
@@ -23,7 +24,7 @@ class _Terminal(io.BytesIO):
 
 
 @click.command()
-@snapshot_argument
+@options.store_snapshot
 @click.argument("file", type=PATH, required=False)
 @click.option("-o", "--output", metavar="FILE", help="The same as FILE.")
 @click.option(
@@ -32,9 +33,9 @@ class _Terminal(io.BytesIO):
     type=click.Choice(files.WRITE_FORMATS),
     help="[default: as FILE's name says; csv on stdout]",
 )
-@where_option
+@options.where
 def export(
-    store: Store, file: str | None, output: str | None, form: str | None, where: tuple[str, ...]
+    store: Store, file: str | None, output: str | None, form: str | None, where: Where
 ) -> None:
     """Write the points to a file, or to stdout, in a form that import reads back.
 
@@ -54,14 +55,13 @@ def export(
     elif path == "-":
         target = sys.stdout.buffer
     with file_progress("exporting") as report:
-        conditions = parse_where(where, store)
-        count = files.export_file(store, target, format=form, where=conditions, progress=report)
+        count = files.export_file(store, target, format=form, where=where, progress=report)
     if path != "-":
         note(f"exported {counted(count, 'point')} to {path}")
 
 
 @click.command()
-@store_argument
+@options.store_file
 @click.argument("copy", type=PATH)
 def backup(store_file: StoreFile, copy: str) -> None:
     """Copy a store to a new file, safely even while others write.
@@ -76,7 +76,7 @@ def backup(store_file: StoreFile, copy: str) -> None:
 
 
 @click.command()
-@store_argument
+@options.store_file
 @click.argument("backup", type=PATH)
 def restore(store_file: StoreFile, backup: str) -> None:
     """Make a store equal to a backup, safely even while others use it.
@@ -95,7 +95,7 @@ def restore(store_file: StoreFile, backup: str) -> None:
 
 
 @click.command()
-@store_argument
+@options.store_file
 def check(store_file: StoreFile) -> None:
     """Verify the file and the tree. Problems are listed, with exit code 1.
 
@@ -112,7 +112,7 @@ def check(store_file: StoreFile) -> None:
 
 
 @click.command()
-@store_argument
+@options.store_file
 @click.option(
     "--trust",
     type=click.Choice(["points", "tree"]),
@@ -132,7 +132,7 @@ def rebuild(store_file: StoreFile, trust: Literal["points", "tree"] | None) -> N
 
 
 @click.command()
-@store_argument
+@options.store_file
 def compact(store_file: StoreFile) -> None:
     """Give the file's unused space back to the disk.
 
@@ -154,7 +154,7 @@ def compact(store_file: StoreFile) -> None:
 
 
 @click.command()
-@store_argument
+@options.store_file
 @click.option("--ids", is_flag=True, help="Make the ids text.")
 @click.option("--labels", is_flag=True, help="Make the labels text.")
 def widen(store_file: StoreFile, ids: bool, labels: bool) -> None:

@@ -7,28 +7,13 @@ import click
 import numpy as np
 
 from kdstore import Store
-from kdstore.cli.options import (
-    NUMBERS,
-    PATH,
-    POSITIVE,
-    TARGET,
-    WEIGHTS,
-    ListOf,
-    Options,
-    StoreFile,
-    format_option,
-    option_group,
-    reading_options,
-    rule_options,
-    snapshot_argument,
-    store_argument,
-    voter_options,
-)
+from kdstore.cli import options
+from kdstore.cli.options import NUMBERS, PATH, POSITIVE, TARGET, WEIGHTS, ListOf, Options, StoreFile
 from kdstore.cli.output.formats import Chunk, write
 from kdstore.cli.output.image import ImageFile
 from kdstore.cli.output.reports import report_scores, report_tuning
 from kdstore.cli.output.terminal import counted, note, progress
-from kdstore.cli.parsing import parse_search
+from kdstore.cli.parsing import parse_where
 from kdstore.cli.queries import QueryBatch, QuerySource, coords_option, query_source, rows_at_once
 from kdstore.errors import InputError
 from kdstore.learning import Scores, merge_scores
@@ -42,14 +27,15 @@ _target_option = click.option(
 
 
 @click.command()
-@snapshot_argument
+@options.store_snapshot
 @query_source
-@rule_options
+@options.voting
 @click.option("--proba", is_flag=True, help="Also give each class's share of the vote.")
-@voter_options
-@format_option
+@options.where
+@options.workers
+@options.output_format
 def classify(
-    store: Store, source: QuerySource, rule: Options, proba: bool, search: Options, form: str
+    store: Store, source: QuerySource, rule: Options, proba: bool, form: str, **search: Any
 ) -> None:
     """Predict each query's label by the vote of its neighbours.
 
@@ -58,13 +44,12 @@ def classify(
       kdstore classify places.db --point 50.0,1.0 -k 3
       kdstore classify places.db queries.csv --weights distance --proba --format jsonl
     """
-    rule |= parse_search(search, store)
     classes = store.classes if proba else np.empty(0)
 
     def answer(queries: QueryBatch) -> Iterator[Chunk]:
-        chunk = queries.columns() | {"label": store.classify(queries.points, **rule)}
+        chunk = queries.columns() | {"label": store.classify(queries.points, **rule, **search)}
         if proba:
-            chunk |= _shares(classes, store.proba(queries.points, **rule), form)
+            chunk |= _shares(classes, store.proba(queries.points, **rule, **search), form)
         yield chunk
 
     write(source.answers(store, answer, rows_at_once(store.dims + len(classes))), form)
@@ -87,29 +72,29 @@ def _shares(classes: Any, shares: Any, form: str) -> Chunk:
 
 
 @click.command()
-@snapshot_argument
+@options.store_snapshot
 @query_source
-@rule_options
-@voter_options
-@format_option
-def regress(store: Store, source: QuerySource, rule: Options, search: Options, form: str) -> None:
+@options.voting
+@options.where
+@options.workers
+@options.output_format
+def regress(store: Store, source: QuerySource, rule: Options, form: str, **search: Any) -> None:
     """Predict each query's value as the mean of its neighbours'.
 
     \b
     Example:
       kdstore regress wine.db bottles.csv -k 10 --weights distance
     """
-    rule |= parse_search(search, store)
 
     def answer(queries: QueryBatch) -> Iterator[Chunk]:
-        yield queries.columns() | {"value": store.regress(queries.points, **rule)}
+        yield queries.columns() | {"value": store.regress(queries.points, **rule, **search)}
 
     write(source.answers(store, answer, rows_at_once(store.dims)), form)
 
 
 @click.command()
-@store_argument
-@option_group(
+@options.store_file
+@options.group(
     "plan",
     k=click.option("-k", "--k", type=ListOf(POSITIVE), help="As in 1-9,15.  [default: 1-30]"),
     radius=click.option("-r", "--radius", type=NUMBERS, help="Radii to try."),
@@ -130,10 +115,17 @@ def regress(store: Store, source: QuerySource, rule: Options, search: Options, f
 )
 @click.option("--save", is_flag=True, help="Keep the winner as the default for predictions.")
 @click.option("--plot", type=PATH, metavar="IMAGE", help="Also draw the scores.")
-@voter_options
-@format_option
+@options.where
+@options.workers
+@options.output_format
 def tune(
-    store_file: StoreFile, plan: Options, save: bool, plot: str | None, search: Options, form: str
+    store_file: StoreFile,
+    plan: Options,
+    save: bool,
+    plot: str | None,
+    where: tuple[str],
+    workers: int | None,
+    form: str,
 ) -> None:
     """Choose k, radius, p and weights by cross-validation.
 
@@ -144,35 +136,38 @@ def tune(
     with store_file.open(readonly=not save) as store:
         image = None if plot is None else ImageFile(plot)
         with progress("tuning", "points") as report:
-            tuning = store.tune(**plan, **parse_search(search, store), save=save, progress=report)
+            tuning = store.tune(
+                **plan, where=parse_where(where, store), workers=workers, save=save, progress=report
+            )
         if image:
             image.draw_tuning(tuning)
         report_tuning(tuning, form, store.unit, saved=save, grouped="group" in plan)
 
 
 @click.command()
-@snapshot_argument
+@options.store_snapshot
 @click.argument("file", type=PATH)
-@rule_options
+@options.voting
 @_target_option
-@voter_options
-@format_option
-@option_group(
+@options.where
+@options.workers
+@options.output_format
+@options.group(
     "columns",
     coords=coords_option,
     label=click.option("--label", metavar="COLUMN", help="FILE's column of true labels."),
     value=click.option("--value", metavar="COLUMN", help="FILE's column of true values."),
 )
-@reading_options
+@options.reading
 def evaluate(
     store: Store,
     file: str,
     rule: Options,
     target: Target | None,
-    search: Options,
     form: str,
     columns: Options,
     reading: Options,
+    **search: Any,
 ) -> None:
     """Score predictions against the true labels or values in FILE.
 
@@ -182,7 +177,6 @@ def evaluate(
     Example:
       kdstore evaluate places.db held-out.csv -k 3
     """
-    rule |= parse_search(search, store)
     if target is None and ("label" in columns) != ("value" in columns):
         target = "label" if "label" in columns else "value"
 
@@ -194,19 +188,20 @@ def evaluate(
         truth = queries.labels if chosen == "label" else queries.values
         if truth is None:
             raise InputError(f"{file} has no column of true {chosen}s; name it with --{chosen}")
-        yield store.evaluate(queries.points, truth, target=chosen, **rule)
+        yield store.evaluate(queries.points, truth, target=chosen, **rule, **search)
 
     source = QuerySource(file, None, reading, columns, truth=True)
     report_scores(merge_scores(list(source.answers(store, answer, rows_at_once(store.dims)))), form)
 
 
 @click.command()
-@snapshot_argument
-@rule_options
+@options.store_snapshot
+@options.voting
 @click.option("--limit", type=POSITIVE, metavar="N", help="Only the worst N.")
-@voter_options
-@format_option
-def suspects(store: Store, rule: Options, limit: int | None, search: Options, form: str) -> None:
+@options.where
+@options.workers
+@options.output_format
+def suspects(store: Store, rule: Options, limit: int | None, form: str, **search: Any) -> None:
     """List the points whose neighbours vote for another label, worst first.
 
     --where chooses the points to examine; every labelled point votes.
@@ -216,7 +211,7 @@ def suspects(store: Store, rule: Options, limit: int | None, search: Options, fo
       kdstore suspects places.db -k 7 --limit 10
     """
     with progress("voting", "points") as report:
-        found = store.suspects(**rule, **parse_search(search, store), progress=report)
+        found = store.suspects(**rule, **search, progress=report)
     columns: Chunk = {"id": found.ids, "label": found.labels}
     columns |= {"suggested": found.suggested, "share": found.shares}
     write([{name: column[:limit] for name, column in columns.items()}], form)
@@ -224,7 +219,7 @@ def suspects(store: Store, rule: Options, limit: int | None, search: Options, fo
 
 
 @click.command()
-@store_argument
+@options.store_file
 @click.argument("scale", metavar="std|A,B,...")
 def rescale(store_file: StoreFile, scale: str) -> None:
     """Set each axis's divisor, so that no axis outweighs the rest.

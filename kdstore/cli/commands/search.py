@@ -2,27 +2,21 @@
 
 from collections.abc import Iterator
 from itertools import chain, pairwise
+from typing import Any
 
 import click
 import numpy as np
 from click.core import ParameterSource
 
 from kdstore import Store
-from kdstore.cli.options import (
-    POSITIVE,
-    Options,
-    format_option,
-    k_option,
-    option_group,
-    search_options,
-    snapshot_argument,
-    where_option,
-)
+from kdstore.cli import options
+from kdstore.cli.options import POSITIVE, Options
 from kdstore.cli.output.formats import Chunk, write
 from kdstore.cli.output.points import PointColumns
 from kdstore.cli.output.terminal import emit
-from kdstore.cli.parsing import parse_ids, parse_point, parse_search, parse_where
+from kdstore.cli.parsing import parse_ids, parse_point
 from kdstore.cli.queries import QueryBatch, QuerySource, query_source, rows_at_once
+from kdstore.typing import Where
 
 _RADIUS_HELP = "The greatest distance, inclusive: km in a haversine store."
 _radius_option = click.option(
@@ -31,7 +25,7 @@ _radius_option = click.option(
 _limit_option = click.option("--limit", type=POSITIVE, metavar="N", help="Only the closest N.")
 
 # The verb receives `detail`: keyword arguments for `PointColumns`.
-_detail_options = option_group(
+_detail_options = options.group(
     "detail",
     with_coords=click.option(
         "--with-coords/--no-coords", default=None, help="Show the coordinates of the points found."
@@ -41,14 +35,16 @@ _detail_options = option_group(
 
 
 @click.command()
-@snapshot_argument
+@options.store_snapshot
 @query_source
-@k_option
-@search_options
-@format_option
+@options.k
+@options.where
+@options.p
+@options.workers
+@options.output_format
 @_detail_options
 def nearest(
-    store: Store, source: QuerySource, k: int, search: Options, form: str, detail: Options
+    store: Store, source: QuerySource, k: int, form: str, detail: Options, **search: Any
 ) -> None:
     """Find the k points nearest to each query.
 
@@ -60,7 +56,6 @@ def nearest(
       kdstore nearest places.db queries.csv -k 3 --format jsonl
     """
     columns = PointColumns(store, form, **detail)
-    search = parse_search(search, store)
 
     def answer(queries: QueryBatch) -> Iterator[Chunk]:
         yield columns.of_neighbors(store.nearest(queries.points, k, **search), queries.columns())
@@ -70,14 +65,16 @@ def nearest(
 
 
 @click.command()
-@snapshot_argument
+@options.store_snapshot
 @click.argument("ids", nargs=-1, required=True, metavar="ID...")
-@k_option
-@search_options
-@format_option
+@options.k
+@options.where
+@options.p
+@options.workers
+@options.output_format
 @_detail_options
 def neighbors(
-    store: Store, ids: tuple[str], k: int, search: Options, form: str, detail: Options
+    store: Store, ids: tuple[str], k: int, form: str, detail: Options, **search: Any
 ) -> None:
     """Find the k points nearest to stored points, each leaving itself out.
 
@@ -86,27 +83,29 @@ def neighbors(
       kdstore neighbors places.db 2988507 2643743 -k 3
     """
     keys = parse_ids(ids, store)
-    found = store.neighbors(keys, k, **parse_search(search, store))
+    found = store.neighbors(keys, k, **search)
     queries = {"query": np.arange(len(keys)), "query_id": np.array(keys, object)}
     write([PointColumns(store, form, **detail).of_neighbors(found, queries)], form, store.unit)
 
 
 @click.command()
-@snapshot_argument
+@options.store_snapshot
 @query_source
 @_radius_option
 @_limit_option
-@search_options
-@format_option
+@options.where
+@options.p
+@options.workers
+@options.output_format
 @_detail_options
 def within(
     store: Store,
     source: QuerySource,
     radius: float,
     limit: int | None,
-    search: Options,
     form: str,
     detail: Options,
+    **search: Any,
 ) -> None:
     """Find the points within a distance of each query, nearest first.
 
@@ -115,7 +114,6 @@ def within(
       kdstore within places.db --point 48.86,2.29 --radius 50
     """
     columns = PointColumns(store, form, **detail)
-    search = parse_search(search, store)
     rows = rows_at_once(columns.width)
 
     def answer(queries: QueryBatch) -> Iterator[Chunk]:
@@ -133,13 +131,15 @@ def within(
 
 
 @click.command()
-@snapshot_argument
+@options.store_snapshot
 @query_source
 @click.option("-r", "--radius", type=float, metavar="R", help=_RADIUS_HELP)
-@search_options
-@format_option
+@options.where
+@options.p
+@options.workers
+@options.output_format
 def count(
-    store: Store, source: QuerySource, radius: float | None, search: Options, form: str
+    store: Store, source: QuerySource, radius: float | None, form: str, **search: Any
 ) -> None:
     """Count the points within a distance of each query.
 
@@ -152,7 +152,6 @@ def count(
     """
     if radius is None and (source.file is not None or source.point is not None):
         raise click.UsageError("counting around a query needs --radius.")
-    search = parse_search(search, store)
 
     def answer(queries: QueryBatch) -> Iterator[Chunk]:
         yield queries.columns() | {"count": store.count(queries.points, radius, **search)}
@@ -166,13 +165,13 @@ def count(
 
 
 @click.command()
-@snapshot_argument
+@options.store_snapshot
 @click.option("--low", required=True, metavar="X,Y,...", help="The least value on each axis.")
 @click.option("--high", required=True, metavar="X,Y,...", help="The greatest value on each axis.")
-@where_option
-@format_option
+@options.where
+@options.output_format
 @_detail_options
-def box(store: Store, low: str, high: str, where: tuple[str], form: str, detail: Options) -> None:
+def box(store: Store, low: str, high: str, where: Where, form: str, detail: Options) -> None:
     """Find the points in a box, bounds included.
 
     A box from longitude 170 to -170 crosses the antimeridian.
@@ -182,17 +181,17 @@ def box(store: Store, low: str, high: str, where: tuple[str], form: str, detail:
       kdstore box places.db --low 48,2 --high 49,3
     """
     corners = parse_point(low, store, "--low"), parse_point(high, store, "--high")
-    found = store.in_box(*corners, where=parse_where(where, store))
+    found = store.in_box(*corners, where=where)
     write([PointColumns(store, form, **{"with_coords": True} | detail).of_records(found)], form)
 
 
 @click.command()
-@snapshot_argument
+@options.store_snapshot
 @click.argument("ids", nargs=-1, metavar="[ID]...")
-@where_option
-@format_option
+@options.where
+@options.output_format
 @_detail_options
-def get(store: Store, ids: tuple[str], where: tuple[str], form: str, detail: Options) -> None:
+def get(store: Store, ids: tuple[str], where: Where, form: str, detail: Options) -> None:
     """Show points, by id or by --where.
 
     \b
@@ -202,7 +201,7 @@ def get(store: Store, ids: tuple[str], where: tuple[str], form: str, detail: Opt
     """
     if bool(ids) == bool(where):
         raise click.UsageError("give either ids or --where; `kdstore export` gives every point.")
-    rest = iter(store.scan(where=parse_where(where, store)) if where else ())
+    rest = iter(store.scan(where=where) if where else ())
     # With no match, the lookup of no ids still gives the output its heading.
     found = chain([next(rest, None) or store.get(parse_ids(ids, store))], rest)
     columns = PointColumns(store, form, **{"with_coords": True} | detail)
@@ -210,19 +209,21 @@ def get(store: Store, ids: tuple[str], where: tuple[str], form: str, detail: Opt
 
 
 @click.command()
-@snapshot_argument
+@options.store_snapshot
 @_radius_option
 @_limit_option
-@search_options
-@format_option
-def pairs(store: Store, radius: float, limit: int | None, search: Options, form: str) -> None:
+@options.where
+@options.p
+@options.workers
+@options.output_format
+def pairs(store: Store, radius: float, limit: int | None, form: str, **search: Any) -> None:
     """List each pair of close points once, closest first.
 
     \b
     Example:
       kdstore pairs places.db --radius 1
     """
-    found = store.pairs(radius, **parse_search(search, store))
+    found = store.pairs(radius, **search)
     ids, labels, distances = found.ids[:limit], found.labels[:limit], found.distances[:limit]
     columns = {"id_a": ids[:, 0], "id_b": ids[:, 1], "distance": distances}
     columns |= {"label_a": labels[:, 0], "label_b": labels[:, 1]}

@@ -6,28 +6,16 @@ from typing import Any
 import click
 
 from kdstore import Store
-from kdstore.cli.options import (
-    FORMATS,
-    NUMBERS,
-    PATH,
-    POSITIVE,
-    TARGET,
-    Options,
-    format_option,
-    k_option,
-    p_option,
-    point_option,
-    rule_options,
-    snapshot_argument,
-    where_option,
-)
+from kdstore.cli import options
+from kdstore.cli.options import FORMATS, NUMBERS, PATH, POSITIVE, TARGET, Options
 from kdstore.cli.output.formats import as_columns, write, write_object
 from kdstore.cli.output.image import DEFAULT_SIZE, IMAGE_FORMATS, ImageFile
 from kdstore.cli.output.points import PointColumns
 from kdstore.cli.output.reports import as_flags, spell_infinity
 from kdstore.cli.output.table import file_size, name_value_lines
 from kdstore.cli.output.terminal import counted, emit, emit_lines, progress
-from kdstore.cli.parsing import parse_axis, parse_point, parse_where
+from kdstore.cli.parsing import parse_axis, parse_point
+from kdstore.typing import Where
 
 _HANDLE_COUNTERS = ("nodes_loaded", "cache_bytes", "rows_written")
 _STEP_FIELDS = ("kind", "node", "depth", "axis", "distance", "id", "loaded")
@@ -36,8 +24,8 @@ _IMAGE_SIDES = range(300, 8001)
 
 
 @click.command()
-@snapshot_argument
-@format_option
+@options.store_snapshot
+@options.output_format
 def info(store: Store, form: str) -> None:
     """Show a store's size and settings.
 
@@ -76,11 +64,11 @@ def _listed(values: Sequence[Any], most: int = _MOST_LISTED) -> str:
 
 
 @click.command()
-@snapshot_argument
-@point_option
-@k_option
-@where_option
-@p_option
+@options.store_snapshot
+@options.point
+@options.k
+@options.where
+@options.p
 @click.option(
     "--format",
     "form",
@@ -89,7 +77,7 @@ def _listed(values: Sequence[Any], most: int = _MOST_LISTED) -> str:
     help="Any but text gives one row a step.  [default: text]",
 )
 def explain(
-    store: Store, point: str | None, k: int, where: tuple[str], p: float | None, form: str
+    store: Store, point: str | None, k: int, where: Where, p: float | None, form: str
 ) -> None:
     """Show a search step by step.
 
@@ -101,7 +89,7 @@ def explain(
     """
     if point is None:
         raise click.UsageError("give the query with --point.")
-    explained = store.explain(parse_point(point, store), k, p=p, where=parse_where(where, store))
+    explained = store.explain(parse_point(point, store), k, p=p, where=where)
     if form == "text":
         emit_lines([*str(explained).split("\n"), ""])
         answer = PointColumns(store, "table").of_neighbors(explained.neighbors, queries={})
@@ -111,7 +99,7 @@ def explain(
 
 
 @click.command()
-@snapshot_argument
+@options.store_snapshot
 @click.option(
     "--depth", type=POSITIVE, default=4, show_default=True, metavar="N", help="Levels to show."
 )
@@ -154,7 +142,7 @@ def _size(ctx: click.Context, param: click.Parameter, text: str) -> list[int]:
 
 
 @click.command()
-@snapshot_argument
+@options.store_snapshot
 @click.option(
     "-o", "--output", required=True, type=PATH, metavar="IMAGE", help=", ".join(IMAGE_FORMATS)
 )
@@ -162,7 +150,7 @@ def _size(ctx: click.Context, param: click.Parameter, text: str) -> list[int]:
 @click.option(
     "--window", type=NUMBERS, metavar="LEFT,RIGHT,BOTTOM,TOP", help="The part of the plane to show."
 )
-@where_option
+@options.where
 @click.option("--color", type=TARGET, help="[default: label, if there is one]")
 @click.option(
     "--splits",
@@ -173,9 +161,9 @@ def _size(ctx: click.Context, param: click.Parameter, text: str) -> list[int]:
     metavar="[LEVELS]",
     help="Draw the tree's splitting lines, 6 levels deep unless told.",
 )
-@point_option
+@options.point
 @click.option("--regions", is_flag=True, help="Tint the plane by what is predicted there.")
-@rule_options
+@options.voting
 @click.option("--tune", is_flag=True, help="Instead, draw leave-one-out score against k, up to -k.")
 @click.option(
     "--size",
@@ -189,7 +177,7 @@ def plot(
     store: Store,
     output: str,
     axes: str | None,
-    where: tuple[str],
+    where: Where,
     point: str | None,
     rule: Options,
     tune: bool,
@@ -206,12 +194,11 @@ def plot(
       kdstore plot places.db -o alps.svg --point 46.5,8.0 -k 7 --regions
     """
     image = ImageFile(output, size)
-    conditions = parse_where(where, store)
     if tune:
         if "k" in rule:
             rule["k"] = range(1, min(rule["k"], len(store) + 1) + 1)
         with progress("tuning", "points") as report:
-            tuning = store.tune(**rule, target=layers["color"], where=conditions, progress=report)
+            tuning = store.tune(**rule, target=layers["color"], where=where, progress=report)
         image.draw_tuning(tuning)
         return
 
@@ -221,7 +208,7 @@ def plot(
         image.ax,
         store,
         axes=None if axes is None else [parse_axis(axis, store) for axis in axes.split(",")],
-        where=conditions,
+        where=where,
         query=None if point is None else parse_point(point, store),
         **layers,
         **rule,

@@ -7,30 +7,14 @@ import click
 
 import kdstore
 from kdstore import InputError, Store, files
-from kdstore.cli.options import (
-    PATH,
-    Options,
-    StoreFile,
-    create_options,
-    dry_run_option,
-    option_group,
-    point_option,
-    reading_options,
-    store_argument,
-    where_option,
-)
+from kdstore.cli import options
+from kdstore.cli.options import PATH, Options, StoreFile
 from kdstore.cli.output.terminal import counted, emit, file_progress, left_out, note
-from kdstore.cli.parsing import (
-    parse_ids,
-    parse_key,
-    parse_meta,
-    parse_point,
-    parse_where,
-)
+from kdstore.cli.parsing import parse_ids, parse_key, parse_meta, parse_point, parse_where
 
 
 @click.command()
-@store_argument
+@options.store_file
 @click.option(
     "--dims",
     "--axes",
@@ -39,7 +23,7 @@ from kdstore.cli.parsing import (
     metavar="N|NAMES",
     help="How many axes, or their names, as in lat,lon.",
 )
-@create_options
+@options.new_store
 @click.option("--exist-ok", is_flag=True, help="Accept a store that has these settings already.")
 def create(store_file: StoreFile, dims: str, settings: Options, exist_ok: bool) -> None:
     """Make an empty store. No file is ever overwritten.
@@ -61,7 +45,7 @@ def create(store_file: StoreFile, dims: str, settings: Options, exist_ok: bool) 
 
 
 @click.command("import")
-@store_argument
+@options.store_file
 @click.argument("file", type=PATH)
 @click.option(
     "--coords",
@@ -80,9 +64,9 @@ def create(store_file: StoreFile, dims: str, settings: Options, exist_ok: bool) 
 @click.option("--replace", is_flag=True, help="Overwrite the points whose ids are stored already.")
 @click.option("--skip-existing", is_flag=True, help="Keep the points whose ids are stored already.")
 @click.option("--sync", is_flag=True, help="Make the store equal to FILE: add, replace and delete.")
-@dry_run_option
-@create_options
-@reading_options
+@options.dry_run
+@options.new_store
+@options.reading
 def import_(
     store_file: StoreFile,
     file: str,
@@ -135,8 +119,8 @@ def import_(
 
 
 @click.command()
-@store_argument
-@point_option
+@options.store_file
+@options.point
 @click.option("--id", "id_", metavar="ID", help="[default: the next automatic id]")
 @click.option("--label", metavar="LABEL", help="Its class.")
 @click.option("--value", type=float, metavar="NUMBER", help="Its value, for regression.")
@@ -174,12 +158,12 @@ def insert(
 
 
 @click.command()
-@store_argument
+@options.store_file
 @click.argument("targets", nargs=-1, metavar="[ID... | FILE]")
-@where_option
-@option_group(
+@options.where
+@options.group(
     "new",
-    point=point_option,
+    point=options.point,
     label=click.option("--label", metavar="LABEL", help="The new label. With FILE, its column."),
     value=click.option("--value", metavar="NUMBER", help="The new value. With FILE, its column."),
     meta=click.option(
@@ -197,8 +181,8 @@ def insert(
 )
 @click.option("--coords", metavar="COLUMNS", help="FILE's coordinate columns.")
 @click.option("--clear-empty", is_flag=True, help="Let an empty cell in FILE clear its field.")
-@dry_run_option
-@reading_options
+@options.dry_run
+@options.reading
 def update(
     store_file: StoreFile,
     targets: tuple[str, ...],
@@ -283,11 +267,11 @@ def _changes(new: Options, store: Store) -> dict[str, Any]:
 
 
 @click.command()
-@store_argument
+@options.store_file
 @click.argument("ids", nargs=-1, metavar="[ID]...")
-@where_option
+@options.where
 @click.option("--missing-ok", is_flag=True, help="Pass over ids that are not in the store.")
-@dry_run_option
+@options.dry_run
 def delete(
     store_file: StoreFile, ids: tuple[str], where: tuple[str], missing_ok: bool, dry_run: bool
 ) -> None:
