@@ -1,31 +1,55 @@
-"""Tables of named columns, in and out: import, export, fixes and query files.
+"""Tables of named columns, in and out: import, update, export and query files.
 
-A reader (`formats`) gives a `table.Table`. `layout` decides which column is what, and `batches`
-turns the table into checked records for `importing`, `fixes` and `queries`. `exporting` goes the
-other way, through `writers`.
+`readers` turn a file into a `table.InputTable`. `columns` decide which column is what, and `rows`
+checks them and makes batches for `importing`, `updating` and `queries`. `exporting` goes the other
+way, through `writers`.
 """
 
 import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from kdstore.files.options import READ_FORMATS, WRITE_FORMATS, Columns, Note, Progress, ReadOptions
 from kdstore.storage.files import refuse_open_store
 
+# Loaded on first use, so that a command which reads no file doesn't pay for the readers.
+_LAZY = {
+    "exporting": ("export_file", "replacing"),
+    "importing": ("ImportReport", "import_file"),
+    "queries": ("read_queries",),
+    "rows": ("CheckedRows", "RowBatch"),
+    "storing": ("all_or_nothing",),
+    "updating": ("UpdateReport", "update_from_file"),
+    "writers.text": ("csv_header", "csv_rows", "json_objects", "jsonl_rows", "to_json"),
+}
+
 if TYPE_CHECKING:
     from kdstore.files.exporting import export_file, replacing
-    from kdstore.files.fixes import update_from_file
-    from kdstore.files.importing import import_file
+    from kdstore.files.importing import ImportReport, import_file
     from kdstore.files.queries import read_queries
-    from kdstore.files.text_out import csv_header, csv_rows, json_objects, jsonl_rows, to_json
-    from kdstore.files.writing import all_or_nothing
+    from kdstore.files.rows import CheckedRows, RowBatch
+    from kdstore.files.storing import all_or_nothing
+    from kdstore.files.updating import UpdateReport, update_from_file
+    from kdstore.files.writers.text import csv_header, csv_rows, json_objects, jsonl_rows, to_json
+else:
+
+    def __getattr__(name: str) -> object:
+        for module, names in _LAZY.items():
+            if name in names:
+                return getattr(importlib.import_module(f"{__name__}.{module}"), name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
 
 __all__ = [
     "READ_FORMATS",
     "WRITE_FORMATS",
+    "CheckedRows",
     "Columns",
+    "ImportReport",
     "Note",
     "Progress",
     "ReadOptions",
+    "RowBatch",
+    "UpdateReport",
     "all_or_nothing",
     "csv_header",
     "csv_rows",
@@ -39,22 +63,3 @@ __all__ = [
     "to_json",
     "update_from_file",
 ]
-
-# Loaded on first use, so that a command which reads no file doesn't pay for the readers.
-_MODULES = {
-    "replacing": "exporting",
-    "all_or_nothing": "writing",
-    **dict.fromkeys(
-        ["csv_header", "csv_rows", "json_objects", "jsonl_rows", "to_json"], "text_out"
-    ),
-    "export_file": "exporting",
-    "import_file": "importing",
-    "read_queries": "queries",
-    "update_from_file": "fixes",
-}
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _MODULES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)

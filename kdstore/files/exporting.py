@@ -2,30 +2,33 @@
 
 import gzip
 import os
+import re
 import shutil
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any, cast
+from typing import IO, TYPE_CHECKING, cast
 
 from kdstore.errors import ExistsError, InputError, KdstoreError, StorageError
-from kdstore.files.options import WRITE_FORMATS, Progress, ignore
-from kdstore.files.table import listed
-from kdstore.files.writers import WRITERS, Export
-from kdstore.storage.files import beside
+from kdstore.files.messages import listed
+from kdstore.files.options import WRITE_FORMATS, Progress, WriteFormat, ignore
+from kdstore.files.writers import writer
+from kdstore.files.writers.export import Export
+from kdstore.storage.files import beside, refuse_open_store
+from kdstore.typing import Where
 
 if TYPE_CHECKING:
-    from kdstore import Records, Store
+    from kdstore import Store
 
-_SUFFIXES = {f".{name}": name for name in WRITE_FORMATS} | {".ndjson": "jsonl", ".pq": "parquet"}
+_SUFFIXES = {name: name for name in WRITE_FORMATS} | {"ndjson": "jsonl", "pq": "parquet"}
 
 
 def export_file(
     store: "Store",
     target: str | os.PathLike[str] | IO[bytes],
     *,
-    format: str | None = None,
-    where: Any = None,
+    format: WriteFormat | None = None,
+    where: Where = None,
     progress: Progress = ignore,
 ) -> int:
     """Write the points that match `where`, as of one moment, and return how many.
@@ -34,43 +37,33 @@ def export_file(
     a path that ends in .gz is compressed.
     """
     path = Path(target) if isinstance(target, str | os.PathLike) else None
-    name = path.name.lower() if path else ".csv"
-    with ExitStack() as stack:
-        if path:
-            _spare_stores(store, path)
-        format = format or _SUFFIXES.get("." + name.removesuffix(".gz").rpartition(".")[2])
-        if format not in WRITERS:
-            found = f"there is no format {format!r}" if format else f"{target} names no format"
-            raise InputError(f"{found}; give --format one of {listed(list(WRITE_FORMATS))}")
-        stack.enter_context(store.snapshot())
-        total = store.size(where=where)
+    if path:
+        _spare_stores(path)
+    name = path.name.lower() if path else "csv"
+    form = format or _SUFFIXES.get(name.removesuffix(".gz").rpartition(".")[2])
+    if form is None or form not in WRITE_FORMATS:
+        found = f"there is no format {form!r}" if form else f"{target} names no format"
+        raise InputError(f"{found}; give --format one of {listed(WRITE_FORMATS)}")
+    with store.snapshot(), ExitStack() as stack:
+        export = Export(store, where, store.size(where=where), progress)
         out = stack.enter_context(replacing(path)) if path else cast(IO[bytes], target)
         if name.endswith(".gz"):
             out = cast(IO[bytes], stack.enter_context(gzip.GzipFile("", "wb", 6, out)))
-
-        def scan() -> Iterator["Records"]:
-            return filter(len, store.scan(where=where))
-
-        def records() -> Iterator["Records"]:
-            done = 0
-            for batch in scan():
-                yield batch
-                done += len(batch)
-                progress("rows", done, total)
-
-        WRITERS[format](Export(store, scan, records), out)
-    return total
+        writer(form)(export, out)
+    return export.total
 
 
-def _spare_stores(store: "Store", path: Path) -> None:
-    # The store's own files are known by name: opening one here would drop SQLite's locks.
-    own = os.path.realpath(store.path)
-    if os.path.realpath(path) in (own + end for end in ("", "-wal", "-shm", "-journal")) or (
-        path.exists() and os.path.exists(own) and path.samefile(own)
-    ):
-        raise ExistsError(f"{path} is the store itself; export to another file")
-    if path.is_file():
-        with path.open("rb") as file:
+def _spare_stores(path: Path) -> None:
+    """Refuse an SQLite file, and the files that SQLite keeps beside one."""
+    owner = Path(re.sub(r"-(wal|shm|journal)\Z", "", os.path.realpath(path)))
+    try:
+        refuse_open_store(path)
+        refuse_open_store(owner)
+    except InputError:
+        cause = f"{path} is the store itself, or part of an open store; export to another file"
+        raise ExistsError(cause) from None
+    if owner.is_file():
+        with owner.open("rb") as file:
             if file.read(16) == b"SQLite format 3\0":
                 raise ExistsError(f"{path} is an SQLite file; export to another file")
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from os import PathLike
-from typing import BinaryIO
+from typing import BinaryIO, Literal, get_args
 
 Source = str | PathLike[str] | BinaryIO
 """A path, "-" for standard input, or an open binary file."""
@@ -14,18 +14,19 @@ Note = Callable[[str], None]
 Progress = Callable[[str, int, int | None], None]
 """Receives the unit ("bytes" while reading, then "rows"), how many are done, and the total."""
 
-READ_FORMATS = ("csv", "xlsx", "jsonl", "json", "geojson", "parquet", "npy", "npz")
-WRITE_FORMATS = ("csv", "jsonl", "geojson", "parquet", "npz")
+ReadFormat = Literal["csv", "xlsx", "jsonl", "json", "geojson", "parquet", "npy", "npz"]
+WriteFormat = Literal["csv", "jsonl", "geojson", "parquet", "npz"]
+READ_FORMATS, WRITE_FORMATS = get_args(ReadFormat), get_args(WriteFormat)
 
 
 @dataclass(frozen=True)
 class ReadOptions:
     """How to read a file. What is left as None is worked out from the file."""
 
-    format: str | None = None
+    format: ReadFormat | None = None
     encoding: str | None = None
     delimiter: str | None = None  # one character, "tab" or "space"
-    decimal: str | None = None  # "." or ","
+    decimal: Literal[".", ","] | None = None
     sheet: str | None = None
     header: bool | None = None
     skip_lines: int = 0

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from kdstore.files.batches import Batches
+from kdstore.files.columns.roles import assign_roles
 from kdstore.files.options import Columns, Note, Progress, ReadOptions, Source, ignore
-from kdstore.files.table import Reading
+from kdstore.files.rows import CheckedRows, open_table
 
 if TYPE_CHECKING:
     from kdstore import Store
@@ -23,13 +24,16 @@ def read_queries(
     batch_rows: int | None = None,
     note: Note = ignore,
     progress: Progress = ignore,
-) -> Iterator[Batches]:
+) -> Iterator[CheckedRows]:
     """Check the whole file, then give its rows in batches of at most `batch_rows`.
 
-    A batch has `.points` in the store's axis order and `.ids` from the file's own id column.
-    With `truth` it has `.labels` and `.values` too.
+    A batch has `.points` in the store's axis order, `.ids` from the file's own id column, and the
+    rows' `.numbers` in the file. With `truth` it has `.labels` and `.values` too.
     """
-    with Reading(source, options or ReadOptions(), note, progress) as reading:
-        batches = Batches(reading, columns or Columns(), store, "truth" if truth else "queries")
-        batches.batch_rows = batch_rows or batches.batch_rows
-        yield batches
+    columns, options = columns or Columns(), options or ReadOptions()
+    with open_table(source, store, columns, options, "query", note, progress) as table:
+        roles = assign_roles(table, columns, store)
+        if not truth:
+            roles = replace(roles, label=(), value=(), target=())
+        with CheckedRows(table, roles, store, "query", options, note, progress, batch_rows) as rows:
+            yield rows

@@ -1,30 +1,31 @@
-"""Hold a stream of chunks for a second pass: in memory while small, then in a temporary file."""
+"""Hold a stream of items for a second pass: in memory while small, then in a file with no name."""
 
 import pickle
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack
-from typing import Any
+from typing import Generic, TypeVar
 
-_IN_MEMORY = 64 << 20
+_IN_MEMORY = 8 << 20
+Item = TypeVar("Item")
 
 
-class Spool:
-    """Append items, then iterate any number of times. It lasts as long as `owner`."""
+class Spool(Generic[Item]):
+    """Append items, then iterate any number of times, then close it."""
 
-    def __init__(self, owner: ExitStack) -> None:
-        self._file = owner.enter_context(tempfile.SpooledTemporaryFile(_IN_MEMORY))  # noqa: SIM115
-        self._count = 0
-        self.last_size = 0  # in bytes, of the item that was yielded last
+    def __init__(self) -> None:
+        self._file = tempfile.SpooledTemporaryFile(_IN_MEMORY)  # noqa: SIM115
+        self.sizes: list[int] = []  # of each item, in bytes
 
-    def append(self, item: Any) -> None:
+    def append(self, item: Item) -> None:
+        """Add an item at the end."""
+        start = self._file.tell()
         pickle.dump(item, self._file, pickle.HIGHEST_PROTOCOL)
-        self._count += 1
+        self.sizes.append(self._file.tell() - start)
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[Item]:
         self._file.seek(0)
-        for _ in range(self._count):
-            start = self._file.tell()
-            item = pickle.load(self._file)  # only what `append` wrote, to a file with no name
-            self.last_size = self._file.tell() - start
-            yield item
+        return (pickle.load(self._file) for _ in self.sizes)  # only what `append` wrote
+
+    def close(self) -> None:
+        """Drop the items."""
+        self._file.close()

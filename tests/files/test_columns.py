@@ -3,7 +3,8 @@
 import pytest
 
 import kdstore
-from kdstore.files import Columns, ReadOptions, read_queries, streams
+from kdstore.files import Columns, ReadOptions, read_queries
+from kdstore.files.readers import decoding
 
 PLACES = "code,name,lon,lat,country\n7,Paris,2.35,48.85,FR\n8,London,-0.13,51.51,GB\n"
 PLACE_COLUMNS = {"coords": "lat,lon", "id": "code", "label": "country"}
@@ -75,7 +76,7 @@ def test_ids_and_labels_stay_as_written(load):
 
 
 def test_the_last_row_has_a_say_in_a_columns_type(load, monkeypatch):
-    monkeypatch.setattr(streams, "_BLOCK", 100)
+    monkeypatch.setattr(decoding, "_BLOCK", 100)
     rows = "".join(f"{key},1,{key},{key}\n" for key in range(200))
     records = load(f"id,x,label,zip\n{rows}07,1,b,00501\n", coords="x")
     assert records[5] == ("5", [1], "5", None, {"zip": "5"})
@@ -98,7 +99,7 @@ def test_meta_types(load, cells, expected):
     assert repr([record[4].get("m") for record in records]) == repr(expected)
 
 
-@pytest.mark.parametrize("cell", ["1,234,567", "31/01/2024"])
+@pytest.mark.parametrize("cell", ["1 234 567", "31/01/2024"])
 def test_the_user_hears_of_numbers_and_dates_that_stay_text(load, cell):
     assert load(f'x,m\n1,"{cell}"\n', coords="x")[0][4] == {"m": cell}
     assert cell in load.notes[0] and "kept as text" in load.notes[0]
@@ -138,3 +139,39 @@ def test_a_query_keeps_its_number_when_bad_rows_are_left_out(load):
     options = ReadOptions(skip_bad_rows=True)
     with load.open() as store, read_queries(queries, store, options, batch_rows=2) as batches:
         assert [batch.numbers.tolist() for batch in batches] == [[0, 2], [4]]
+
+
+def test_ids_and_labels_that_pandas_wrote_as_floats_are_integers(load):
+    text = "id,x,label\n290503.0,1,3.0\n-7.0,2,\n"
+    assert repr([(r[0], r[2]) for r in load(text)]) == "[(-7, None), (290503, 3)]"
+    assert load.again("id,x,label\n8.0,1,4.0\n")[1][:3] == (8, [1], 4)
+    assert load(text, id_type="text")[0][0] == "290503.0"
+    assert any("'id'" in note and "store's ids are text" in note for note in load.notes)
+
+
+@pytest.mark.parametrize("cells", [["7.0", "8"], ["7", "8.0"], ["7", "08"], ["7.0", "7.5"]])
+def test_ids_in_mixed_spellings_stay_text_and_the_import_says_why(load, cells):
+    assert [r[0] for r in load("id,x\n" + "".join(f"{cell},1\n" for cell in cells))] == cells
+    assert any("line 3" in note and repr(cells[1]) in note for note in load.notes)
+
+
+@pytest.mark.parametrize(
+    ("x", "cells", "expected"),
+    [
+        ("1.5", ["2,138,551", "1,418", "602", "1,000.5"], [2138551, 1418, 602, 1000.5]),
+        ("1,5", ["2.138.551", "1.418", "602", "1.000,5"], [2138551, 1418, 602, 1000.5]),
+        ("1", ["2,138,551", "602"], [2138551, 602]),
+        ("1.5", ["2'138'551", "-1'418"], [2138551, -1418]),
+        ("1", ["1,418", "602"], None),
+        ("1.5", ["2,138,551", "2138551"], None),
+        ("1.5", ["2,138,551", "1'418"], None),
+        ("1.5", ["2,138,551", "1,41"], None),
+    ],
+)
+def test_grouped_thousands(load, x, cells, expected):
+    text = "x\tpeople\n" + "".join(f"{x}\t{cell}\n" for cell in cells)
+    assert [r[4]["people"] for r in load(text, coords="x")] == (expected or cells)
+    if expected:
+        assert [r[3] for r in load(text, value="people")] == expected
+    else:
+        assert "kept as text" in load.notes[0]

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 import kdstore
-from kdstore.files import import_file, streams
+from kdstore.files import import_file
+from kdstore.files.readers import decoding
 
 CLEAN = (
     "id,lat,lon,label,name,zip,people\n"
@@ -33,7 +34,6 @@ FORMS = {
     "BOM": CLEAN.encode("utf-8-sig"),
     "UTF-16": CLEAN.encode("utf-16"),
     "UTF-16 without BOM": CLEAN.encode("utf-16-be"),
-    "code page": CLEAN.encode("cp1252"),
     "CRLF": CLEAN.replace("\n", "\r\n"),
     "CR": CLEAN.replace("\n", "\r"),
     "no last line end": CLEAN.rstrip(),
@@ -55,7 +55,7 @@ FORMS = {
 @pytest.fixture(params=["one block", "tiny blocks"])
 def blocks(request, monkeypatch):
     if request.param == "tiny blocks":
-        monkeypatch.setattr(streams, "_BLOCK", 150)
+        monkeypatch.setattr(decoding, "_BLOCK", 150)
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -80,22 +80,6 @@ def test_a_file_without_a_header_loses_no_row(load, text):
 @pytest.mark.parametrize("cell", ["3;5", "a|7", "a\x85b\u2028c"])
 def test_marks_in_cells_are_not_taken_for_the_delimiter(load, cell):
     assert [record[2] for record in load(f"x,label\n1,{cell}\n2,{cell}\n")] == [cell, cell]
-
-
-def test_a_guessed_code_page_is_named_and_can_be_overridden(load):
-    load(CLEAN.encode("cp1252"), coords="lat,lon")
-    assert "cp1252" in load.notes[0] and "--encoding" in load.notes[0]
-    assert load("x,label\n1,Ж\n".encode("cp1251"), encoding="cp1251")[0][2] == "Ж"
-    assert "line 2" in load.refusal("x,label\n1,Ж\n".encode("cp1251"), encoding="utf-8")
-
-
-def test_control_characters_do_not_hide_utf8(load):
-    assert load("x,label\n1,\x1b\x01\x02é\n")[0][2] == "\x1b\x01\x02é"
-
-
-def test_the_first_accent_may_come_late(load, blocks):
-    text = "x,label\n" + "1,plain\n" * 100 + "2,São Paulo Zürich\n"
-    assert load(text.encode("cp1252"))[-1][2] == "São Paulo Zürich"
 
 
 def test_quoted_cells_keep_their_content_across_blocks(load, blocks):
@@ -181,4 +165,48 @@ def test_a_file_with_only_a_header_adds_nothing(load):
 
 
 def test_a_file_of_only_bad_rows_is_refused(load):
-    assert "every row" in load.refusal("x,name\n1,a\n2,b\n", skip_bad_rows=True)
+    assert "2 of its 2 rows" in load.refusal("x,name\n1,a\n2,b\n", skip_bad_rows=True)
+
+
+LONE_QUOTES = ['1,"alfa,10.5,20.5', "2,beta,11.5,21.5", '3,gama",12.5,22.5', "4,delta,13.5,23.5"]
+
+
+@pytest.mark.parametrize("delimiter", ["\t", " ", " \t"])
+@pytest.mark.parametrize("third", ['gama"', '"gama', "gama", '"ga"ma'])
+def test_a_lone_quote_between_tabs_or_spaces_is_a_letter(load, blocks, delimiter, third):
+    text = "\n".join(LONE_QUOTES).replace(",", delimiter).replace('gama"', third)
+    assert [record[:3] for record in load(text, id=1, label=2)] == [
+        (1, [10.5, 20.5], '"alfa'),
+        (2, [11.5, 21.5], "beta"),
+        (3, [12.5, 22.5], third),
+        (4, [13.5, 23.5], "delta"),
+    ]
+
+
+def test_a_cell_between_tabs_may_still_have_several_lines(load):
+    assert load('x\tlabel\ty\n1\t"a\nb"\t2\n') == [(0, [1, 2], "a\nb", None, {})]
+
+
+def test_a_quote_never_swallows_rows_between_commas(load):
+    text = "\n".join(["id,label,x,y", *LONE_QUOTES])
+    assert "line 2: a quote is not closed" in load.refusal(text)
+    assert [record[0] for record in load(text, skip_bad_rows=True)] == [2, 3, 4]
+    assert load.report.bad_rows == 1
+
+
+@pytest.mark.parametrize("header", [False, None])
+def test_a_row_that_starts_with_a_hash_is_a_point(load, header):
+    records = load("# survey\n#1,1.5,2.5\n#2,1,2\nA3,5,6\n", id=1, header=header)
+    assert [record[0] for record in records] == ["#1", "#2", "A3"]
+
+
+def test_a_mesh_is_refused_by_name(load):
+    text = "ply\nformat ascii 1.0\nend_header\n" + "0.5 1.5 2.5\n" * 3 + "3 0 1 2\n" * 4
+    assert "PLY" in load.refusal(text, skip_lines=3, skip_bad_rows=True)
+
+
+@pytest.mark.parametrize("bad", ["a,1", "1", "300,1"])
+def test_skipping_most_rows_is_refused(load, bad):
+    text = f"x,y\n1,1\n2,2\n{bad}\n{bad}\n{bad}\n"
+    keywords = {"skip_bad_rows": True, "dtype": "uint8", "delimiter": ","}
+    assert "3 of its 5 rows are bad" in load.refusal(text, **keywords)

@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import os
+import tracemalloc
 
 import numpy as np
 import pandas as pd
@@ -12,13 +13,13 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import kdstore
-from kdstore.files import export_file, import_file
-from kdstore.files.options import WRITE_FORMATS
+from kdstore.files import WRITE_FORMATS, export_file, import_file
 
 AWKWARD = ["", " a ", "07", "7", "1.5", "1,5", "NA", "true", "=1+1", "'=1", "'", "'(empty)", "-5"]
 AWKWARD += ["a\r\nb", '"', "a;b", "\t", "#", "2024-01-02 03:04", "{}", "\x1b[0m", "sep=;", "x1"]
 AWKWARD += ["-1", ".5"]
 AWKWARD += ["id", "Label", "class", "meta", "lat", "kdstore", "type", "elevation", "\ufeff", "%s"]
+AWKWARD += ["__index_level_0__", "__null_dask_index__", "Unnamed: 0", "1,234", "7.0", "#1", "row"]
 text = st.sampled_from(AWKWARD) | st.text(st.characters(codec="utf-8", min_codepoint=1), max_size=4)
 int64 = st.integers(-(2**63), 2**63 - 1)
 finite = st.floats(-1e150, 1e150)
@@ -30,7 +31,7 @@ nested = scalar | st.lists(scalar, max_size=2) | st.dictionaries(text, scalar, m
 def stores(draw, form):
     """The arguments of `create`, and of `insert`."""
     spherical = [["lat", "lon"], ["Longitude", "Latitude"]]
-    others = [1, 3, ["a", "b"], ["value", "x2"], ["2", "1"]]
+    others = [1, 3, ["a", "b"], ["value", "x2"], ["2", "1"], ["Unnamed: 0", "kdstore"]]
     dims = draw(st.sampled_from(spherical if form == "geojson" else spherical + others))
     width = dims if isinstance(dims, int) else 2
     coordinate = st.floats(-90, 90) if dims in spherical else finite
@@ -152,3 +153,55 @@ def test_a_failed_export_leaves_the_old_file_and_no_other(store, tmp_path):
 def test_geojson_is_only_for_latitude_and_longitude():
     with kdstore.create(":memory:", 2) as store, pytest.raises(ValueError, match="latitudes"):
         exported(store, "geojson")
+
+
+def nested_lists(depth):
+    return [nested_lists(depth - 1)] if depth else []
+
+
+EXTREMES = {
+    "deep meta": {"meta": {"deep": nested_lists(99)}},
+    "long label": {"labels": "é" * (9 << 19)},
+    "label like rows": {"labels": "a\n1,2,3,b\n4,5,6,c"},
+    "index name": {"meta": {"__index_level_0__": 7, "__null_dask_index__": "a"}},
+    "huge integer": {"meta": {"n": 10**30, "none": None}},
+}
+
+
+@pytest.mark.parametrize("form", WRITE_FORMATS)
+@pytest.mark.parametrize("case", EXTREMES)
+def test_whatever_insert_takes_comes_back(records_of, form, case):
+    with (
+        kdstore.create(":memory:", ["lat", "lon"]) as store,
+        kdstore.create(":memory:", ["lat", "lon"]) as copy,
+    ):
+        store.insert([1, 2], **EXTREMES[case])
+        import_file(copy, exported(store, form))
+        assert records_of(copy) == records_of(store)
+
+
+def test_one_long_label_or_id_does_not_widen_all_of_an_npz(records_of):
+    texts = ["a" * 5000, *map(str, range(999))]
+    with kdstore.create(":memory:", 1) as store, kdstore.create(":memory:", 1) as copy:
+        store.insert(np.zeros((1000, 1)), [*texts[:-1], None], ids=texts)
+        content = exported(store, "npz")
+        assert len(content.getvalue()) < 100_000
+        import_file(copy, content)
+        assert records_of(copy) == records_of(store)
+
+
+@pytest.fixture(scope="module")
+def heavy_store():
+    with kdstore.create(":memory:", ["lat", "lon"], cache_mb=16) as store:
+        store.insert(np.zeros((8000, 2)), meta={"text": "a" * 10_000})
+        yield store
+
+
+@pytest.mark.parametrize("form", WRITE_FORMATS)
+def test_an_export_holds_only_part_of_the_meta_at_a_time(heavy_store, tmp_path, form):
+    tracemalloc.start()
+    try:
+        export_file(heavy_store, tmp_path / "out", format=form)
+        assert tracemalloc.get_traced_memory()[1] < 80_000_000
+    finally:
+        tracemalloc.stop()

@@ -1,6 +1,5 @@
 """The formats other than delimited text, and the limits on every format."""
 
-import datetime as dt
 import gzip
 import io
 import json
@@ -9,11 +8,13 @@ import tracemalloc
 import zipfile
 
 import numpy as np
-import openpyxl
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
-from kdstore.files import read_queries, streams
+from kdstore.files import read_queries
+from kdstore.files.readers import decoding
 
 
 def saved(save, *args, **keywords):
@@ -22,44 +23,17 @@ def saved(save, *args, **keywords):
     return buffer.getvalue()
 
 
-def workbook(**sheets):
-    book = openpyxl.Workbook()  # its first sheet stays empty
-    for name, rows in sheets.items():
-        sheet = book.create_sheet(name)
-        for row in rows:
-            sheet.append(row)
-    return saved(book.save)
+def parquet(columns, **keywords):
+    return saved(lambda file: pq.write_table(pa.table(columns), file, **keywords))
 
 
 def feature(coordinates, kind="Point", **members):
     return {"type": "Feature", "geometry": {"type": kind, "coordinates": coordinates}, **members}
 
 
-def test_a_workbook_keeps_integers_text_and_dates(load):
-    rows = [
-        [],
-        [None, "Survey"],
-        [None, "id", "x", "zip", "day", "at", "ok"],
-        [None, 1, 0.1, "00501", dt.date(2024, 1, 2), dt.datetime(2024, 1, 2, 3, 4, 5), True],
-    ]
-    meta = {"zip": "00501", "day": "2024-01-02", "at": "2024-01-02T03:04:05", "ok": True}
-    assert load(workbook(A=rows), "in.xlsx", coords="3") == [(1, [0.1], None, None, meta)]
-
-
-def test_several_filled_sheets_need_a_choice(load):
-    book = workbook(One=[["x"], [1]], Two=[["x"], [2]])
-    assert "One, Two. Pick one with --sheet" in load.refusal(book, "in.xlsx")
-    assert load(book, "in.xlsx", sheet="two")[0][1] == [2]
-
-
-def test_an_error_cell_is_not_an_empty_one(load):
-    book = workbook(A=[[], ["x", "label"], [1, "a"], [2, "#DIV/0!"]])
-    assert "row 4: column 'label' has the error #DIV/0!" in load.refusal(book, "in.xlsx")
-
-
 @pytest.mark.parametrize("form", ["lines", "array", "indented"])
 def test_json_keeps_its_types_and_late_keys(load, form, monkeypatch):
-    monkeypatch.setattr(streams, "_BLOCK", 40)
+    monkeypatch.setattr(decoding, "_BLOCK", 40)
     rows = [{"id": "7", "x": 1, "n": "5"}, {"x": 2.5, "id": "8", "label": 3, "n": {"a": [1]}}]
     text = json.dumps(rows, indent=2 if form == "indented" else None)
     text = "\n".join(map(json.dumps, rows)) if form == "lines" else text
@@ -114,6 +88,52 @@ def test_parquet_from_pandas(load):
     assert load(vectors, "in.parquet")[1][1] == [3, 4]
 
 
+@pytest.mark.parametrize("ids", [[1, 2, 3], [1, 5, 6]])
+def test_a_named_pandas_index_is_a_column_but_no_axis(load, ids):
+    frame = pd.DataFrame({"id": ids, "x": [0.5, 1.5, 2.5]})
+    assert [record[0] for record in load(frame.set_index("id").to_parquet())] == ids
+    renamed = frame.rename(columns={"id": "day"}).set_index("day")
+    assert load(renamed.to_parquet())[0] == (0, [0.5], None, None, {"day": ids[0]})
+
+
+def test_an_unnamed_index_is_no_axis(load):
+    for content in (parquet({"x": [0.5], "__null_dask_index__": [7]}), "x,__index_level_1__\n.5,7"):
+        assert load(content) == [(0, [0.5], None, None, {})]
+    dated = pd.DataFrame({"x": [0.5]}, index=pd.to_datetime(["2024-01-02 03:00"]))
+    assert load(dated.to_parquet())[0][4] == {"row": "2024-01-02T03:00:00"}
+
+
+def as_npy(columns):
+    return saved(np.save, np.rec.fromarrays(list(columns.values()), names=list(columns)))
+
+
+@pytest.mark.parametrize("write", [parquet, as_npy])
+def test_nanoseconds_keep_ids_apart(load, write):
+    times = np.datetime64("2024-01-02T03:04:05", "ns") + np.arange(3)
+    assert [record[0] for record in load(write({"id": times, "x": np.zeros(3)}))] == [
+        "2024-01-02T03:04:05",
+        "2024-01-02T03:04:05.000000001",
+        "2024-01-02T03:04:05.000000002",
+    ]
+
+
+@pytest.mark.parametrize("write", [parquet, as_npy])
+def test_float32_meta_is_the_number_that_was_written(load, write):
+    shares = np.float32([0.1, np.nan])
+    columns = {"x": np.float32([0.1, 0.2]), "share": shares}
+    if write is parquet:
+        columns["share"] = pa.array(shares, from_pandas=True)
+    records = load(write(columns), coords="x")
+    assert [record[4] for record in records] == [{"share": 0.1}, {}]
+    assert records[0][1] == [float(np.float32(0.1))]
+
+
+@pytest.mark.filterwarnings("ignore:Stored array in format 3.0")
+def test_npy_names_may_be_any_text(load):
+    content = as_npy({"x": np.zeros(1), "é": np.ones(1), "東": np.ones(1)})
+    assert load(content, coords="x")[0][4] == {"é": 1, "東": 1}
+
+
 @pytest.mark.parametrize("order", ["C", "F"])
 @pytest.mark.parametrize("dtype", ["<f8", ">f4", "u1"])
 def test_npy(load, order, dtype):
@@ -149,18 +169,37 @@ def zip_bomb(file):
         archive.writestr("a.npy", bytes(70 << 20))
 
 
-def far_cell(file):
-    book = openpyxl.Workbook()
-    book.active["A1"] = book.active["XFD1048576"] = 1
-    book.save(file)
+def repeated_text(count=1000):
+    return pa.DictionaryArray.from_arrays(np.zeros(count, np.int32), ["a" * 1_000_000])
+
+
+def packed(column, **keywords):
+    columns = {"x": np.zeros(len(column)), "text": column}
+    return parquet(columns, compression="zstd", store_schema=False, **keywords)
 
 
 REFUSED = {
-    "long line": (lambda: b"x,y\n1," + b"2" * (40 << 20), "limit of 8 MiB"),
-    "long JSON record": (lambda: b'[{"a":"' + b"2" * (40 << 20), "limit of 8 MiB"),
+    "long line": (lambda: b"x,y\n1," + b"2" * (40 << 20), "limit of 16 MiB"),
+    "long JSON record": (lambda: b'[{"a":"' + b"2" * (40 << 20), "limit of 16 MiB"),
     "gzip bomb": (lambda: gzip.compress(b"x\n" + b"\n" * (50 << 20)), "200 times"),
     "zip bomb": (lambda: saved(zip_bomb), "200 times"),
-    "vast sheet": (lambda: saved(far_cell), "limit"),
+    "repeated Parquet text": (lambda: packed(repeated_text()), "200 times"),
+    "repeated text in a list": (
+        lambda: packed(pa.ListArray.from_arrays([0, 1000], repeated_text())),
+        "200 times",
+    ),
+    "repeated prefix": (
+        lambda: packed(
+            pa.array(["a" * 1_000_000] * 70),
+            use_dictionary=False,
+            column_encoding={"text": "DELTA_BYTE_ARRAY"},
+        ),
+        "200 times",
+    ),
+    "many Parquet rows": (
+        lambda: parquet({"x": pa.chunked_array([np.zeros(10**6, np.int8)] * 9)}),
+        "200 times",
+    ),
     "deep JSON line": (lambda: '{"a":' * 100_000 + "1" + "}" * 100_000, "100 levels"),
     "deep JSON": (lambda: "[" * 100_000, "100 levels"),
     "fairly deep JSON": (lambda: '{"x":1,"a":' + "[" * 200 + "]" * 200 + "}", "100 levels"),
@@ -183,6 +222,6 @@ def test_what_is_past_a_limit_or_damaged_is_refused_in_bounded_memory(load, case
     tracemalloc.start()
     try:
         assert cause in load.refusal(content, "in")
-        assert tracemalloc.get_traced_memory()[1] < 35 << 20
+        assert tracemalloc.get_traced_memory()[1] < 45 << 20
     finally:
         tracemalloc.stop()

@@ -72,8 +72,8 @@ def test_settings_must_agree_with_an_existing_store(load):
 
 
 def test_many_rows_that_the_store_refuses_are_all_skipped(load):
-    text = "x\n" + "".join(f"{x}\n" for x in range(200, 400))
-    assert len(load(text, dtype="uint8", skip_bad_rows=True)) == 56
+    text = "x\n" + "".join(f"{x}\n" for x in range(100, 400))
+    assert len(load(text, dtype="uint8", skip_bad_rows=True)) == 156
     assert load.report.bad_rows == 144
 
 
@@ -133,3 +133,14 @@ def test_one_bad_fix_refuses_them_all(load, fix, row):
     report = fix(text, options=ReadOptions(skip_bad_rows=True))
     assert (report.updated, report.bad_rows) == (1, 1)
     assert load.records()[1] == before[1]
+
+
+@pytest.mark.parametrize("suffix", ["", "-wal", "-shm"])
+def test_an_open_store_is_never_opened_as_a_file(load, tmp_path, suffix):
+    load("x\n1\n")
+    with load.open() as store:
+        store.insert([2])
+        (tmp_path / "link.csv").symlink_to(f"{store.path}{suffix}")
+        for read in (import_file, update_from_file):
+            with pytest.raises(kdstore.InputError, match="open"):
+                read(store, tmp_path / "link.csv")

@@ -10,15 +10,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kdstore.files.columns import MetaColumn, moment
+from kdstore.files.columns.meta import MetaColumn, stored_spelling
+from kdstore.files.columns.numbers import INT64, Numbers
+from kdstore.files.columns.roles import is_plain_name
 from kdstore.files.formulas import guard
-from kdstore.files.grid import is_good_name
-from kdstore.files.layout import RESERVED
-from kdstore.files.numbers import INT64, Numbers
-from kdstore.files.table import SETTINGS_KEY, fold
+from kdstore.files.table import fold
 
 _MOST_COLUMNS = 1_000
-_SPECIAL = {*RESERVED, SETTINGS_KEY, "", "point", "points", "vector", "embedding", "unnamed: 0"}
 
 
 class MetaPlan(NamedTuple):
@@ -27,18 +25,14 @@ class MetaPlan(NamedTuple):
     plain: dict[str, type]
     packed: bool
 
-    def split(self, metas: list[dict[str, Any]]) -> tuple[list[list[Any]], list[Any]]:
-        """The plain columns, and each point's other keys, or None."""
-        columns = [[meta.get(key) for meta in metas] for key in self.plain]
-        if not self.packed:
-            return columns, []
-        rest = [{k: v for k, v in meta.items() if k not in self.plain} or None for meta in metas]
-        return columns, rest
+    def rest(self, meta: dict[str, Any]) -> dict[str, Any] | None:
+        """A point's keys that have no column, if it has any."""
+        return {key: value for key, value in meta.items() if key not in self.plain} or None
 
 
 def plan_meta(batches: Iterable[list[dict[str, Any]]], taken: Iterable[str], form: str) -> MetaPlan:
     """Look at all the meta. `taken` has the names of the coordinate columns."""
-    reserved = _SPECIAL | set(map(fold, taken))
+    reserved = set(map(fold, taken))
     kinds: dict[str, set[type]] = {}
     as_read: dict[str, MetaColumn] = {}
     unfit = set()
@@ -49,7 +43,7 @@ def plan_meta(batches: Iterable[list[dict[str, Any]]], taken: Iterable[str], for
             for key, value in meta.items():
                 by_key[key].append(value)
         for key, values in by_key.items():
-            if len(kinds) < _MOST_COLUMNS and fold(key) not in reserved and is_good_name(key):
+            if len(kinds) < _MOST_COLUMNS and fold(key) not in reserved and is_plain_name(key):
                 kinds[key] = set()
                 reserved.add(fold(key))
                 as_read[key] = MetaColumn(Numbers("."), textual=True)
@@ -75,5 +69,5 @@ def plan_meta(batches: Iterable[list[dict[str, Any]]], taken: Iterable[str], for
 
 def _survives(value: Any) -> bool:
     if isinstance(value, str):
-        return moment(value) == value
+        return stored_spelling(value) == value
     return isinstance(value, float) or (isinstance(value, int) and value in INT64)

@@ -5,7 +5,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from kdstore.errors import suggestion
-from kdstore.files.table import Reading, Table, fold, listed, shown
+from kdstore.files.messages import FileError, listed, shown
+from kdstore.files.table import InputTable, fold
 
 Spec = str | int | Sequence[str | int]
 _RANGE = re.compile(r"([0-9]{1,9})(?:\s*-\s*([0-9]{1,9}))?")
@@ -18,12 +19,11 @@ def spec_parts(spec: Spec | None) -> list[str | int]:
     return [] if spec is None else [spec] if isinstance(spec, int) else list(spec)
 
 
-class Names:
+class ColumnNames:
     """A table's columns by name. An exact match wins; else case and spacing don't matter."""
 
-    def __init__(self, table: Table, reading: Reading) -> None:
-        self._reading = reading
-        self.titles = [table.title(i) for i in range(len(table.names))]
+    def __init__(self, table: InputTable) -> None:
+        self.titles = table.titles(range(len(table.names)))
         self._exact, self._folded = defaultdict(list), defaultdict(list)
         for i, title in enumerate(self.titles):
             self._exact[title].append(i)
@@ -33,7 +33,7 @@ class Names:
         """The column with this name, if there is one."""
         found = self._exact.get(name) or self._folded.get(fold(name))
         if found and len(found) > 1:
-            raise self._reading.error(
+            raise FileError(
                 f"columns {found[0] + 1} and {found[1] + 1} are both called {shown(name)}. "
                 "Rename one, or use --no-header if the first row is data"
             )
@@ -53,7 +53,7 @@ class Names:
                 return []
         chosen = [column for part in spec_parts(spec) for column in self._part(part, flag)]
         if len(set(chosen)) < len(chosen):
-            raise self._reading.error(f"{flag} names a column twice")
+            raise FileError(f"{flag} names a column twice")
         return chosen
 
     def _part(self, part: str | int, flag: str) -> Sequence[int]:
@@ -62,12 +62,12 @@ class Names:
         if numbers := _RANGE.fullmatch(str(part)):
             first, last = int(numbers[1]), int(numbers[2] or numbers[1])
             if not 1 <= first <= last <= len(self.titles):
-                raise self._reading.error(
+                raise FileError(
                     f"{flag} {part} is not within its columns, which go from 1 to "
                     f"{len(self.titles)}"
                 )
             return range(first - 1, last)
         hint = suggestion(str(part), self.titles)
-        raise self._reading.error(
+        raise FileError(
             f"there is no column {shown(part)} for {flag}; it has {listed(self.titles)}.{hint}"
         )

@@ -4,17 +4,27 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Iterator
-from itertools import chain, islice, pairwise, takewhile
+from itertools import chain, pairwise, takewhile
 from typing import NamedTuple
 
 import numpy as np
 
 from kdstore.errors import InputError
-from kdstore.files.grid import NUMBER_LIKE, SAMPLE_ROWS, Row, find_header, rows_to_chunk
-from kdstore.files.streams import MAX_LINE, line_blocks, split_lines, too_long
-from kdstore.files.table import Cells, Chunk, Reading, Table, shown
+from kdstore.files.limits import MAX_LINE, too_long
+from kdstore.files.messages import BadRow, FileError, shown
+from kdstore.files.readers.decoding import line_blocks, split_lines
+from kdstore.files.readers.header import (
+    SAMPLE_ROWS,
+    Row,
+    find_header,
+    number_columns,
+    rows_to_chunk,
+)
+from kdstore.files.readers.request import ReadRequest
+from kdstore.files.table import NUMBER_LIKE, Cells, Chunk, InputTable
 
 _WHITESPACE = " "  # as a delimiter: any run of spaces and tabs
+_UNQUOTED_DELIMITERS = ("\t", _WHITESPACE)  # whose files are often written with no quoting
 _DELIMITER_WORDS = {"tab": "\t", "\\t": "\t", "space": _WHITESPACE}
 _SEP_LINE = re.compile(r'"?sep=(.)"?[,;\t]*\s*', re.IGNORECASE)
 _QUOTED = r'"(?<![^,;|\s]")(?:[^"]++|"")*+(?:"|\Z)'
@@ -29,34 +39,40 @@ class _Parsed(NamedTuple):
     used: int  # the lines after these belong to a row that goes on in the next block
 
 
-def read_delimited(pieces: Iterator[str], reading: Reading) -> Table:
+def read_delimited(pieces: Iterator[str], request: ReadRequest) -> InputTable:
     """The table in delimited text."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))
-    blocks = line_blocks(pieces, reading)
+    blocks = line_blocks(pieces)
     lines: list[str] = []
-    at = reading.options.skip_lines
+    at = request.options.skip_lines
     for block in blocks:
         lines += split_lines(block)
         if len(lines) > at + 2:
             break
-    delimiter = _stated_delimiter(reading.options.delimiter)
+    delimiter = _stated_delimiter(request.options.delimiter)
     if at < len(lines) and (declared := _SEP_LINE.fullmatch(lines[at])):
         delimiter = delimiter or declared[1]
         at += 1
     sample = lines[at : at + SAMPLE_ROWS]
-    delimiter = delimiter or _find_delimiter(sample, reading)
-    parsed = _parse(split_lines(_trim("".join(sample), delimiter)), delimiter, final=True)
+    delimiter = delimiter or _find_delimiter(sample)
+    widths = Counter(len(_split_line(line, delimiter)) for line in sample if line.strip())
+    width = max(widths, key=widths.__getitem__, default=0)
+    parsed = _parse(split_lines(_trim("".join(sample), delimiter)), delimiter, width, final=True)
     _uncomment_header(parsed.rows)
-    header = find_header(parsed.rows, reading)
+    header = find_header(parsed.rows, request)
     if parsed.broken and (not parsed.rows or parsed.broken[0] < parsed.starts[0]):
-        raise reading.error(_broken_quote(sample[parsed.broken[0]]), at + parsed.broken[0] + 1)
+        raise FileError(_broken_quote(sample[parsed.broken[0]]), at + parsed.broken[0] + 1)
     if header.skip:  # the data starts on the line after the last row that was skipped
         last = parsed.starts[header.skip - 1]
         at += min(i for i in [*parsed.starts, *parsed.broken, len(sample)] if i > last)
-    chunks = _chunks(
-        chain(["".join(lines[at:])], blocks), at + 1, delimiter, len(header.names), reading
+    return InputTable(
+        header.names,
+        _chunks(chain(["".join(lines[at:])], blocks), at + 1, delimiter, len(header.names)),
+        row_word="line",
+        textual=True,
+        semicolons=delimiter == ";",
+        blank=header.blank,
     )
-    return Table(header.names, chunks, True, delimiter == ";", header.blank)
 
 
 def _stated_delimiter(stated: str | None) -> str | None:
@@ -66,7 +82,7 @@ def _stated_delimiter(stated: str | None) -> str | None:
     return delimiter
 
 
-def _find_delimiter(sample: list[str], reading: Reading) -> str:
+def _find_delimiter(sample: list[str]) -> str:
     lines = split_lines(re.sub(_QUOTED, "q", "".join(sample)))
     lines = [line.strip(" \r\n") for line in lines if line.strip() and not line.startswith("#")]
     body = lines[len(lines) // 3 :][-20:]  # past any title
@@ -89,7 +105,7 @@ def _find_delimiter(sample: list[str], reading: Reading) -> str:
     dialect = clevercsv.Sniffer().sniff("\n".join(lines)[:_SNIFFED_CHARS], delimiters=marks)
     if dialect is None or not dialect.delimiter:
         choices = " or ".join(map(repr, marks))
-        raise reading.error(f"its cells could be split at {choices}. Say which with --delimiter")
+        raise FileError(f"its cells could be split at {choices}. Say which with --delimiter")
     return str(dialect.delimiter)
 
 
@@ -114,9 +130,7 @@ def _uncomment_header(rows: list[Row]) -> None:
         rows[count - 1] = names
 
 
-def _chunks(
-    blocks: Iterator[str], line: int, delimiter: str, width: int, reading: Reading
-) -> Iterator[Chunk]:
+def _chunks(blocks: Iterator[str], line: int, delimiter: str, width: int) -> Iterator[Chunk]:
     rest = ""
     for block in chain(chain.from_iterable(map(_around_quotes, blocks)), [None]):
         text = rest + (block or "")
@@ -128,14 +142,13 @@ def _chunks(
             line += count
             continue
         lines = split_lines(_trim(text, delimiter))
-        parsed = _parse(lines, delimiter, final=block is None)
-        for i in parsed.broken:
-            reading.reject(line + i, _broken_quote(lines[i]))
-        yield rows_to_chunk(parsed.rows, [line + i for i in parsed.starts], width, reading)
+        parsed = _parse(lines, delimiter, width, final=block is None)
+        bad_rows = [BadRow(line + i, _broken_quote(lines[i])) for i in parsed.broken]
+        yield rows_to_chunk(parsed.rows, [line + i for i in parsed.starts], width, bad_rows)
         line += parsed.used
         rest = "".join(lines[parsed.used :])
         if len(rest) > 2 * MAX_LINE:
-            raise too_long(reading, "a row", line)
+            raise too_long("a row", line)
 
 
 def _around_quotes(block: str) -> list[str]:
@@ -150,7 +163,10 @@ def _around_quotes(block: str) -> list[str]:
 
 
 def _broken_quote(line: str) -> str:
-    return f"a quote is not closed, or has text after it, in {shown(line.rstrip())}"
+    return (
+        f"a quote is not closed, or has text after it, in {shown(line.rstrip())} "
+        "(if the cell does go on over the next lines, quote another cell of its row too)"
+    )
 
 
 def _split_plain(text: str, delimiter: str, width: int) -> list[Cells] | None:
@@ -185,23 +201,52 @@ def _trim(text: str, delimiter: str) -> str:
     return re.sub(rf"({_QUOTED})| (?<!  ) *+(?=[{re.escape(''.join(ends))}])", r"\1", text)
 
 
-def _parse(lines: list[str], delimiter: str, *, final: bool) -> _Parsed:
+def _parse(lines: list[str], delimiter: str, width: int, *, final: bool) -> _Parsed:
+    """Split trimmed lines into rows. Between tabs or spaces, a lone quote is a letter."""
     rows: list[Row] = []
     starts, broken = [], []
     at = 0
     while at < len(lines):
         base = at
-        reader = csv.reader(
-            islice(lines, base, None), delimiter=delimiter, skipinitialspace=True, strict=True
-        )
+        rest = map(lines.__getitem__, range(base, len(lines)))
+        reader = csv.reader(rest, delimiter=delimiter, skipinitialspace=True, strict=True)
         try:
             for row in reader:
+                end = base + reader.line_num
+                if end > at + 1 and _swallows_rows(lines[at:end], delimiter, width):
+                    break
                 rows.append(row)
                 starts.append(at)
-                at = base + reader.line_num
-        except csv.Error as error:
-            if not final and "end of data" in str(error):
+                at = end
+            else:
                 break
+        except csv.Error as error:
+            end = base + reader.line_num
+            goes_on = not final and "end of data" in str(error)
+            if goes_on and not _swallows_rows(lines[at:end], delimiter, width):
+                break
+        if delimiter in _UNQUOTED_DELIMITERS:
+            rows.append(_split_line(lines[at], delimiter))
+            starts.append(at)
+        else:
             broken.append(at)
-            at += 1
+        at += 1
+        lines[at:end] = [_trim(line, delimiter) for line in lines[at:end]]  # they seemed quoted
     return _Parsed(rows, starts, broken, at)
+
+
+def _split_line(line: str, delimiter: str) -> Row:
+    """A line's cells, if quotes are letters."""
+    cells = line.rstrip("\r\n").split(None if delimiter == _WHITESPACE else delimiter)
+    return [cell.strip(" ") for cell in cells]
+
+
+def _swallows_rows(lines: list[str], delimiter: str, width: int) -> bool:
+    """Whether the lines that a quote joins are, without it, rows of the table."""
+    first, *others = lines
+    if delimiter not in _UNQUOTED_DELIMITERS:  # here only one stray quote at each end is suspect
+        others = [last for last in others[-1:] if first.count('"') == last.count('"') == 1]
+    cells = _split_line(first, delimiter)
+    numeric = number_columns(cells) if len(cells) >= width else set()
+    rows = (_split_line(line, delimiter) for line in others if numeric)
+    return any(len(row) >= width and numeric & number_columns(row) for row in rows)

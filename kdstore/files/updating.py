@@ -6,13 +6,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from kdstore.errors import RowError
-from kdstore.files.batches import Batch, Batches
+from kdstore.files.columns.roles import assign_roles
+from kdstore.files.messages import FileError, listed, shown
 from kdstore.files.options import Columns, Note, Progress, ReadOptions, Source, ignore
-from kdstore.files.table import Reading, listed, shown
-from kdstore.files.writing import all_or_nothing, write_batches
+from kdstore.files.rows import CheckedRows, RowBatch, open_table
+from kdstore.files.storing import all_or_nothing, store_rows
 
 if TYPE_CHECKING:
     from kdstore import Store
+
+_FETCHED_ROWS = 256  # at a time, since each record comes with its meta
 
 
 @dataclass
@@ -38,32 +41,41 @@ def update_from_file(
 
     An empty cell changes nothing. With `clear_empty` it clears the label, value or meta key.
     """
+    columns, options = columns or Columns(), options or ReadOptions()
     report = UpdateReport()
-    with Reading(source, options or ReadOptions(), note, progress) as reading:
-        batches = Batches(reading, columns or Columns(), store, "fixes")
-        if not batches.rows:
-            return report
-        if not batches.id_name:
-            raise reading.error("fixes need the points' ids. Name their column with --id")
-        changing = {role: batches.names(role) for role in ("coords", "label", "value")}
-        changing["meta"] = batches.meta_names()
-        if not any(changing.values()) and not batches.meta:
-            raise reading.error("it has ids, and no column to change")
-        for role, names in changing.items():
-            if names:
-                note(f"{role.replace('coords', 'coordinates')}: {listed(names)}")
 
-        def write(batch: Batch) -> None:
-            with store.transaction():
-                report.updated += _apply(store, batch, clear_empty)
+    def write(batch: RowBatch) -> None:
+        with store.transaction():
+            report.updated += _apply(store, batch, clear_empty)
 
-        with all_or_nothing(store, dry_run):
-            write_batches(batches, write)
-        report.bad_rows = reading.bad_rows
+    with open_table(source, store, columns, options, "update", note, progress) as table:
+        roles = assign_roles(table, columns, store, some_axes=True)
+        with CheckedRows(table, roles, store, "update", options, note, progress) as rows:
+            if rows.rows:
+                _describe(rows, note)
+                with all_or_nothing(store, dry_run):
+                    report.bad_rows = store_rows(rows, write)
     return report
 
 
-def _apply(store: "Store", batch: Batch, clear_empty: bool) -> int:
+def _describe(rows: CheckedRows, note: Note) -> None:
+    """Tell the user what the file changes, or refuse it if that is nothing."""
+    if not rows.id_name:
+        raise FileError("fixes need the points' ids. Name their column with --id")
+    changing = {
+        "coordinates": rows.names("coords"),
+        "label": rows.names("label"),
+        "value": rows.names("value"),
+        "meta": rows.meta_names(),
+    }
+    if not any(changing.values()) and rows.roles.keys.keys() <= set(rows.row_numbers()):
+        raise FileError("it has ids, and no column to change")
+    for role, names in changing.items():
+        if names:
+            note(f"{role}: {listed(names)}")
+
+
+def _apply(store: "Store", batch: RowBatch, clear_empty: bool) -> int:
     """Returns how many rows had something to change."""
     ids = batch.ids
     assert ids is not None
@@ -80,7 +92,10 @@ def _apply(store: "Store", batch: Batch, clear_empty: bool) -> int:
     moved = ~gaps.all(axis=1)
     if moved.any():
         points = batch.points.copy()
-        points[moved] = np.where(gaps[moved], store.get(ids[moved]).points, points[moved])
+        partly = np.flatnonzero(moved & gaps.any(axis=1))
+        for start in range(0, len(partly), _FETCHED_ROWS):
+            rows = partly[start : start + _FETCHED_ROWS]
+            points[rows] = np.where(gaps[rows], store.get(ids[rows]).points, points[rows])
         changes["points"] = moved, points
     if batch.labels is not None:
         given = np.array([label is not None for label in batch.labels])

@@ -33,7 +33,18 @@ def csv_rows(columns: Sequence[Column]) -> str:
     cells = [_csv_cells(column) for column in columns]
     if len(cells) == 1:  # a blank line would not be read as a row
         return "".join([(cell or '""') + "\n" for cell in cells[0]])
-    return "\n".join(map(",".join, zip(*cells, strict=True))) + "\n"
+    rows = list(map(",".join, zip(*cells, strict=True)))
+    text = "\n".join(rows) + "\n"
+    if "\r" in text or text.count("\n") > len(rows):
+        return "".join([_mark_quoting(row) + "\n" for row in rows])
+    return text
+
+
+def _mark_quoting(row: str) -> str:
+    """Quote the first cell of a row of several lines, or an import may suspect a stray quote."""
+    if row.startswith('"') or ("\n" not in row and "\r" not in row):
+        return row
+    return '"' + row.replace(",", '",', 1)
 
 
 def json_objects(names: Sequence[str], columns: Sequence[Column]) -> list[str]:

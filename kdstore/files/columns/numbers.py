@@ -6,14 +6,15 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import orjson
 from numpy.typing import NDArray
 
 from kdstore.errors import InputError
-from kdstore.files.table import Cells, shown
+from kdstore.files.messages import shown
+from kdstore.files.table import Cells
 
 MISSING_WORDS = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none", "-"})
 INT64 = range(-(2**63), 2**63)
@@ -24,6 +25,16 @@ _FRACTION = re.compile(
 )
 _LONG_INT = re.compile(r",-?[0-9]{19,},")
 _MARKED = re.compile(r"\0\s*[+\u2212-]?([0-9]*)([.,])([0-9]+)([eE][+-]?[0-9]+)?\s*(?=\0)")
+# No plain space: that is how phone numbers and some postcodes are written.
+_GROUPED = re.compile(r"-?[1-9]\d{0,2}([,.'\u2019\xa0\u202f])\d{3}(\1\d{3})*((?!\1)[.,]\d+)?")
+
+
+class Grouped(NamedTuple):
+    """A number with separators between its thousands."""
+
+    number: int | float
+    separator: str
+    is_sure: bool  # the separator can't be a decimal mark, as that of 1,234 could
 
 
 def _json_numbers(joined: str, count: int, allowed: bytes = b"0123456789,-+.eE") -> Any:
@@ -74,8 +85,8 @@ class Numbers:
             raise InputError(f"the decimal mark is '.' or ',', not {mark!r}")
         self.mark = mark
 
-    def settle(self, columns: Sequence[Cells], *, doubt: str | None = None) -> None:
-        """Take the decimal mark from these cells if they show it; `doubt` is for 1,234."""
+    def find_mark(self, columns: Sequence[Cells], *, ambiguous: str | None) -> None:
+        """Take the decimal mark from these cells if they show it; 1,234 alone shows `ambiguous`."""
         if self.mark:
             return
         sure: Counter[str] = Counter()
@@ -92,7 +103,7 @@ class Numbers:
         if sure.total():
             self.mark = sure.most_common(1)[0][0]
         elif seen:
-            self.mark = doubt if "," in seen else "."
+            self.mark = ambiguous if "," in seen else "."
 
     def floats(self, columns: Sequence[Cells], textual: bool) -> NDArray[Any]:
         """The columns side by side, with NaN for each cell that isn't a number."""
@@ -129,6 +140,16 @@ class Numbers:
             return number if math.isfinite(number := float(cell)) else None
         return plain_int(cell)
 
+    def grouped(self, cell: str) -> Grouped | None:
+        """The cell as a number, if it is one with grouped thousands."""
+        found = _GROUPED.fullmatch(cell.strip().replace("\u2212", "-"))
+        if not found or found[1] == (self.mark or "."):
+            return None
+        separator, more_groups, fraction = found.groups()
+        number = self.exact(found[0].replace(separator, ""))
+        is_sure = bool(more_groups or fraction) or separator != ","
+        return None if number is None else Grouped(number, separator, is_sure)
+
     def all_exact(self, cells: Sequence[str]) -> list[int | float] | None:
         """`exact` of every cell, quickly; or None, if they need a closer look."""
         joined = self._joined(cells)
@@ -152,10 +173,12 @@ class Numbers:
             return "is empty"
         found = _MARKED.match(f"\0{cell}\0") if isinstance(cell, str) else None
         if found and self.mark is None and found[2] == ",":
-            return f"has {shown(cell)}, whose comma may mark thousands (if not, give --decimal ,)"
+            return (
+                f"has {shown(cell)}, whose comma may mark thousands (--decimal , says it doesn't)"
+            )
         if found and self.mark and found[2] != self.mark:
             return (
                 f"has {shown(cell)}, but the file's decimal mark is {self.mark!r} "
-                "(--decimal sets it; thousands separators are not read)"
+                "(--decimal sets it; coordinates can't have thousands separators)"
             )
         return f"has {shown(cell)}, which is not a finite number"
