@@ -34,9 +34,7 @@ class _Terminal(io.BytesIO):
     help="[default: as FILE's name says; csv on stdout]",
 )
 @options.where
-def export(
-    store: Store, file: str | None, output: str | None, form: str | None, where: Where
-) -> None:
+def export(store: Store, file: str | None, output: str | None, form: Any, where: Where) -> None:
     """Write the points to a file, or to stdout, in a form that import reads back.
 
     \b

@@ -94,7 +94,9 @@ def import_(
     """
     if skip_existing and (replace or sync):
         raise click.UsageError("--skip-existing can't go with --replace or --sync.")
-    mode = "sync" if sync else "replace" if replace else "skip-existing" if skip_existing else "add"
+    mode: Any = "skip-existing" if skip_existing else "add"
+    if sync or replace:
+        mode = "sync" if sync else "replace"
     with file_progress("importing") as report:
         done = files.import_file(
             store_file.path,
