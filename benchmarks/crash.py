@@ -26,6 +26,7 @@ FIXTURE = Path(__file__).parents[1] / "tests/storage/formats/0001.db"
 WRITERS, READERS = 3, 3
 MIGRATION_SHARE = 10  # one kill in so many is aimed at a migration
 OUTAGE_EVERY = 40  # one kill in so many takes every process, so that the WAL must be recovered
+CACHES_MB = (0.1, 256)  # with the first, a large write spills to a temporary file
 WAL_LIMIT = 64e6
 PATIENCE = 120  # seconds for a worker to get anywhere
 
@@ -63,12 +64,14 @@ def _assert_sound(store: kdstore.Store, original: Any) -> None:
 
 def _warm_up(folder: Path) -> Any:
     """Load what the workers will run, and give the fixture's own points."""
-    with kdstore.open(shutil.copy(FIXTURE, folder / "warm.db")) as store:
-        original, steps = workload.others(store), 3 * len(workload.KINDS)
-        for step in range(steps):
-            workload.write(store, 0, step)
-        workload.steps_held(store, 0, steps, steps)
-        _assert_sound(store, original)
+    path, steps = shutil.copy(FIXTURE, folder / "warm.db"), 3 * len(workload.KINDS)
+    for writer, cache_mb in enumerate(CACHES_MB):
+        with kdstore.open(path, cache_mb=cache_mb) as store:
+            original = workload.others(store)
+            for step in range(steps):
+                workload.write(store, writer, step)
+            workload.steps_held(store, writer, steps, steps)
+            _assert_sound(store, original)
     return original
 
 
@@ -131,13 +134,14 @@ class Crew:
 
     def _write(self, writer: int) -> None:
         steps = self.done[writer]
-        with kdstore.open(self.path, cache_mb=0.1 if steps % 2 else 256) as store:
+        compacts = self.compacts and writer == 0  # seldom, as all wait while it waits for readers
+        with kdstore.open(self.path, cache_mb=CACHES_MB[steps % 2]) as store:
             # The step that was under way at the kill may have been committed.
             self.done[writer] = workload.steps_held(store, writer, steps, steps + 1)
             _assert_sound(store, self.original)
             self.ready[writer] = True
             while True:
-                workload.write(store, writer, self.done[writer], self.compacts)
+                workload.write(store, writer, self.done[writer], compacts)
                 self.done[writer] += 1
 
     def _read(self, reader: int) -> None:
@@ -218,7 +222,7 @@ def _write_until_full(path: Path, steps: Any, file_limit: int) -> None:
     import resource  # POSIX only
 
     unlimited = resource.getrlimit(resource.RLIMIT_FSIZE)
-    with kdstore.open(path, cache_mb=0.1 if steps.value % 2 else 256) as store:
+    with kdstore.open(path, cache_mb=CACHES_MB[steps.value % 2]) as store:
         resource.setrlimit(resource.RLIMIT_FSIZE, (file_limit, unlimited[1]))
         with contextlib.suppress(kdstore.StorageError):
             while True:
