@@ -9,6 +9,7 @@ import itertools
 import math
 import os
 import shutil
+import time
 from pathlib import Path
 
 import numpy as np
@@ -77,6 +78,7 @@ OUTSIDE_TRANSACTIONS = {
     "swap_handles": 2,
     "maintain": 1,
     "back_up": 1,
+    "restore": 1,
 }
 
 
@@ -84,8 +86,7 @@ class Abandon(Exception):
     pass
 
 
-def every_call(store, point, id_, spare_path):
-    """A call of each kind that reads or writes the file."""
+def every_read(store, point, id_):
     return [
         lambda: store.nearest(point),
         lambda: store.nearest([point] * 2, where=[("n", "==", 1)]),
@@ -97,18 +98,24 @@ def every_call(store, point, id_, spare_path):
         lambda: store.explain(point),
         lambda: store.classify(point),
         lambda: store.get([id_]),
-        lambda: list(store.scan()),
         lambda: id_ in store,
         lambda: len(store),
         lambda: store.classes,
+        lambda: store.snapshot().__enter__(),
+        store.info,
+        store.check,
+    ]
+
+
+def every_write_and_copy(store, point, id_, spare_path, backup):
+    return [
         lambda: store.insert(point, ids=id_, replace=True),
         lambda: store.update([id_], labels="a"),
         lambda: store.delete([id_], missing_ok=True),
         lambda: store.transaction().__enter__(),
-        lambda: store.snapshot().__enter__(),
+        lambda: list(store.scan()),
         lambda: store.backup(spare_path),
-        store.info,
-        store.check,
+        lambda: store.restore(backup),
         store.rebuild,
         store.compact,
     ]
@@ -347,9 +354,14 @@ class History:
         return path
 
     def assert_refusing(self, stores):
-        arguments = self.points(1)[0], *self.named([0]), next(self.spare_paths)
+        point, (id_,), (backup, _) = self.points(1)[0], self.named([0]), self.backups[0]
         for store in stores:
-            for call in self.rng.permutation(every_call(store, *arguments)):
+            reads = every_read(store, point, id_)
+            writes = every_write_and_copy(store, point, id_, next(self.spare_paths), backup)
+            calls = self.rng.permutation(reads + writes)
+            if calls[0] in reads:
+                time.sleep(0.002)  # reads look at the path only once a millisecond
+            for call in calls:
                 with pytest.raises(kdstore.StateError, match="replaced or removed"):
                     call()
 
