@@ -149,7 +149,9 @@ def test_ids_and_labels_that_pandas_wrote_as_floats_are_integers(load):
     assert any("'id'" in note and "store's ids are text" in note for note in load.notes)
 
 
-@pytest.mark.parametrize("cells", [["7.0", "8"], ["7", "8.0"], ["7", "08"], ["7.0", "7.5"]])
+@pytest.mark.parametrize(
+    "cells", [["7.0", "8"], ["7", "8.0"], ["7", "08"], ["7.0", "7.5"], ["7", "1 000"]]
+)
 def test_ids_in_mixed_spellings_stay_text_and_the_import_says_why(load, cells):
     assert [r[0] for r in load("id,x\n" + "".join(f"{cell},1\n" for cell in cells))] == cells
     assert any("line 3" in note and repr(cells[1]) in note for note in load.notes)

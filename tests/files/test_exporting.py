@@ -131,8 +131,8 @@ def test_settings_travel_with_the_export(tmp_path, form):
 def test_an_export_never_overwrites_a_store(store, tmp_path):
     os.link(store.path, tmp_path / "alias.csv")
     kdstore.create(tmp_path / "other.db", 2).close()
-    for name in ("places.db", "places.db-wal", "alias.csv", "other.db"):
-        with pytest.raises(FileExistsError):
+    for name in ("places.db", "places.db-wal", "alias.csv", "other.db", "other.db-wal"):
+        with pytest.raises(FileExistsError, match="export to another file"):
             export_file(store, tmp_path / name, format="csv")
     assert store.check() == []
 

@@ -84,11 +84,26 @@ def test_a_formula_gives_its_saved_result(load, result):
 
 
 LONG = "a" * 32_000
+
+
+def with_shared_text(rows):
+    """A workbook that holds one long label once, for all its rows."""
+    cells = '<row><c><v>1</v></c><c t="s"><v>0</v></c></row>' * rows
+    buffer = io.BytesIO(edited(workbook(A=[["x", "label"]]), ("</row>", f"</row>{cells}")))
+    with zipfile.ZipFile(buffer, "a", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("xl/sharedStrings.xml", f"<sst><si><t>{LONG}</t></si></sst>")
+    return buffer.getvalue()
+
+
+def test_shared_text_is_read(load):
+    assert [record[2] for record in load(with_shared_text(2))] == [LONG, LONG]
+
+
 VAST = {
     "far cell": lambda: edited(
         workbook(A=[["x"], [1]]), ('<row r="2"><c r="A2"', '<row r="1000000"><c r="CU1000000"')
     ),
-    "shared text": lambda: workbook(A=[["x", "label"], *[[1, LONG]] * 2500]),
+    "shared text": lambda: with_shared_text(2500),
     "merged text": lambda: workbook(["B2:B2501"], A=[["x", "label"], [1, LONG], *[[1]] * 2500]),
 }
 

@@ -15,10 +15,11 @@ from numpy.typing import NDArray
 from kdstore.files.columns.numbers import INT64, plain_int, plain_ints
 from kdstore.files.formulas import unguard
 from kdstore.files.messages import shown
-from kdstore.files.table import NUMBER_LIKE, Cells, as_list
+from kdstore.files.table import Cells, as_list
 
 # Pandas writes a column of integers that once had gaps as floats: 7.0.
 _WHOLE_FLOATS = re.compile(r"(?:(?:0|-?[1-9][0-9]{0,14})\.0\0)++")
+_NUMERIC = re.compile(r"[+-]?\d[\d.,'\s]*(?:[eE][+-]?\d+)?")
 
 
 def key_of(cell: Any, textual: bool) -> int | str | None:
@@ -83,7 +84,7 @@ class KeyColumn:
         filled = keys[:1].tolist() if isinstance(keys, np.ndarray) else _without_none(keys)
         if filled and self._spelling is None:
             self._spelling = self._spelling_of(filled[:1])
-            self._looks_numeric = any(NUMBER_LIKE.fullmatch(str(key)) for key in filled[:20])
+            self._looks_numeric = any(_NUMERIC.fullmatch(str(key)) for key in filled[:20])
         if filled and not self._first_odd and not self._fits(filled):
             pairs = zip(lines.tolist(), as_list(keys), strict=True)
             self._first_odd = next(p for p in pairs if p[1] is not None and not self._fits(p[1:]))

@@ -77,7 +77,7 @@ def _likely_encodings(data: bytes) -> list[str]:
     best, *others = sorted(scores, key=scores.__getitem__, reverse=True)
     # The fewer lines have accents, the wider the lead must be. Fitted to tables of place names.
     accented = sum(not line.isascii() for line in set(data[:_SCORED_BYTES].splitlines()))
-    close = scores[best] * min(0.85, 0.56 ** (max(1, accented) ** -0.5))
+    close = scores[best] * min(0.8, 0.56 ** (max(1, accented) ** -0.5))
     return [best, *(name for name in others if scores[name] > close and name not in _MAC_AND_DOS)]
 
 

@@ -1,6 +1,6 @@
 """Export to Parquet."""
 
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 
@@ -8,6 +8,8 @@ from kdstore.errors import require
 from kdstore.files.columns.roles import export_axes
 from kdstore.files.table import SETTINGS_KEY
 from kdstore.files.writers.export import Export
+
+_GROUP_TEXT = 1 << 19
 
 
 def write_parquet(export: Export, out: IO[bytes]) -> None:
@@ -33,8 +35,17 @@ def write_parquet(export: Export, out: IO[bytes]) -> None:
         for records in export.batches():
             points = np.ascontiguousarray(records.points.T, dtype=np.float64)
             columns = [records.ids, *points, *flat.cells(records)]
-            arrays = [
-                arrow.array(column, kind, from_pandas=True)  # from_pandas makes NaN a null
-                for column, kind in zip(columns, schema.types, strict=True)
-            ]
-            writer.write_batch(arrow.record_batch(arrays, schema=schema))
+            step = _group_rows(columns)
+            for start in range(0, len(records), step):
+                arrays = [
+                    arrow.array(column[start : start + step], kind, from_pandas=True)  # NaN is null
+                    for column, kind in zip(columns, schema.types, strict=True)
+                ]
+                writer.write_batch(arrow.record_batch(arrays, schema=schema))
+
+
+def _group_rows(columns: list[Any]) -> int:
+    """How many rows to write at once. Arrow needs many times the size of the meta's text."""
+    lists = [column for column in columns if isinstance(column, list)]
+    size = sum(len(cell) for column in lists for cell in column if isinstance(cell, str))
+    return max(1, len(columns[0]) * _GROUP_TEXT // max(size, _GROUP_TEXT))
