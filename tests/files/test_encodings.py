@@ -48,6 +48,7 @@ def test_a_close_call_is_refused_with_its_readings(load):
     content = "id;x;y;label\n1;1,5;2,5;Málaga señor\n".encode("cp1252")
     message = load.refusal(content)
     assert all(part in message for part in ("line 2", "señor", "seńor", "cp1252", "--encoding"))
+    assert load.notes == []
     assert load(content, encoding="cp1252")[0][2] == "Málaga señor"
 
 

@@ -27,13 +27,13 @@ def decode(stream: IO[bytes], encoding: str | None, note: Note) -> Iterator[str]
     while True:
         data = stream.read(_BLOCK)
         # ASCII tells nothing about the encoding, so the one guess waits for something else.
-        if encoding is None and (not data.isascii() or (first and b"\0" in data)):
+        guessing = encoding is None and (not data.isascii() or (first and b"\0" in data))
+        if guessing:
             data += stream.readline(_BLOCK)
             decoders = {name: _decoder(name) for name in _likely_encodings(data)}
-            encoding = next(iter(decoders))
-            if not encoding.startswith("utf"):
-                note(f"it is not UTF-8, and looks like {encoding}; --encoding overrides that")
         text = _decode_block(data, decoders, line)
+        if guessing and not (encoding := next(iter(decoders))).startswith("utf"):
+            note(f"it is not UTF-8, and was read as {encoding}; --encoding overrides that guess")
         if not data:
             return
         yield text.removeprefix("\ufeff") if first else text
