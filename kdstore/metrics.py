@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kdstore.kernels import distance, sphere
-from kdstore.kernels.distance import ABSOLUTES, ARC, AS_IS, FARTHEST, HALF, MAXIMUM, ROOT, SQUARES
+from kdstore.kernels.distance import ABSOLUTES, ARC, AS_IS, FARTHEST, HALF, MAXIMUM, SQRT, SQUARES
 from kdstore.kernels.distance import EARTH_RADIUS as EARTH_RADIUS
 from kdstore.kernels.engine import Array
 
@@ -123,28 +123,28 @@ class Space:
                         return candidate
         return (point.round().clip(0, 255) if self.dtype == np.uint8 else point).astype(self.dtype)
 
-    def measure(self, p: float | None = None) -> tuple[distance.Gauge | None, int]:
+    def measure(self, p: float | None = None) -> tuple[distance.MetricParams | None, int]:
         """How kernels measure and report distances of order `p`, by default the metric's."""
         if self.mapped:
             return None, FORMS[self.metric]
         p, scale = p or ORDERS[self.metric], np.array(self.scale or [], np.float64)
         if p == 2:
-            return (distance.Gauge(SQUARES, scale, 0.0, 1.0) if self.scale else None), ROOT
+            return (distance.MetricParams(SQUARES, scale, 0.0, 1.0) if self.scale else None), SQRT
         if p in (1, math.inf):
-            return distance.Gauge(ABSOLUTES if p == 1 else MAXIMUM, scale, 0.0, 1.0), AS_IS
+            return distance.MetricParams(ABSOLUTES if p == 1 else MAXIMUM, scale, 0.0, 1.0), AS_IS
         stretch = max(1.0, self.dims ** (0.5 - 1 / p)) * (1 + 1e-9)
-        return distance.Gauge(SQUARES if p < 6 else MAXIMUM, scale, p, stretch), AS_IS
+        return distance.MetricParams(SQUARES if p < 6 else MAXIMUM, scale, p, stretch), AS_IS
 
 
-def limit_of(radius: float, form: int) -> float:
+def limit_of(radius: float, report_as: int) -> float:
     """The largest sum that is reported as at most `radius`."""
-    if distance.report(FARTHEST, form) <= radius:
+    if distance.report(FARTHEST, report_as) <= radius:
         return FARTHEST
-    side = 2 * math.sin(radius / (2 * distance.EARTH_RADIUS)) if form == ARC else radius
-    limit = {AS_IS: radius, HALF: 2 * radius}.get(form, side * side)
-    while distance.report(limit, form) > radius:
+    side = 2 * math.sin(radius / (2 * distance.EARTH_RADIUS)) if report_as == ARC else radius
+    limit = {AS_IS: radius, HALF: 2 * radius}.get(report_as, side * side)
+    while distance.report(limit, report_as) > radius:
         limit = math.nextafter(limit, 0)
-    while distance.report(above := math.nextafter(limit, math.inf), form) <= radius:
+    while distance.report(above := math.nextafter(limit, math.inf), report_as) <= radius:
         limit = above
     return limit
 

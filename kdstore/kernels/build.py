@@ -12,7 +12,7 @@ from kdstore.kernels.layout import (
     NO_ID,
     STUB,
     Arena,
-    Batch,
+    PointBatch,
     allocate_block,
     allocate_children,
     coordinate,
@@ -103,7 +103,7 @@ def choose_axis(dims: int, low: int, high: int, depth: int, workspace: BuildWork
 
 @helper
 def branch(
-    arena: Arena, slot: int, batch: Batch, low: int, high: int, workspace: BuildWorkspace
+    arena: Arena, slot: int, batch: PointBatch, low: int, high: int, workspace: BuildWorkspace
 ) -> int:
     """Make a slot an inner node on the median of `order[low:high]`, and return where that is."""
     axis = choose_axis(batch.coords.shape[1], low, high, arena.node_meta[slot].depth, workspace)
@@ -119,7 +119,7 @@ def branch(
 
 @helper
 def build(
-    arena: Arena, root: int, batch: Batch, size: int, workspace: BuildWorkspace, levels: int
+    arena: Arena, root: int, batch: PointBatch, size: int, workspace: BuildWorkspace, levels: int
 ) -> None:
     """Grow an empty leaf into a tree over the first `size` points, cut off after `levels`."""
     for i in range(size):
@@ -152,7 +152,7 @@ def build(
 
 
 @helper
-def collect(arena: Arena, root: int, out: Batch) -> int:
+def collect(arena: Arena, root: int, out: PointBatch) -> int:
     """Copy the points of a loaded subtree into a batch, and return how many."""
     size, slot = 0, root
     while slot >= 0:
@@ -164,7 +164,7 @@ def collect(arena: Arena, root: int, out: Batch) -> int:
 
 
 @kernel
-def gather(arena: Arena, root: int, out: Batch) -> None:
+def gather(arena: Arena, root: int, out: PointBatch) -> None:
     collect(arena, root, out)
 
 
@@ -184,9 +184,9 @@ def count_points(arena: Arena, roots: Array, sizes: Array) -> None:
 def rebuild_subtrees(
     arena: Arena,
     roots: Array,
-    extra: Batch,
+    extra: PointBatch,
     offsets: Array,
-    points: Batch,
+    points: PointBatch,
     workspace: BuildWorkspace,
     levels: int,
 ) -> None:

@@ -36,13 +36,13 @@ ANY, LABELLED, VALUED = 0, 1, 2  # which points take part
 Best = tuple[Any, Any, Any]  # lanes of rdists, ids and places
 
 
-class Goal(NamedTuple):
+class KernelOptions(NamedTuple):
     k: int  # 0 only counts
     need: int
-    form: int  # how rdists are reported
+    report_as: int  # how rdists are reported
 
 
-class Answers(NamedTuple):
+class ResultArrays(NamedTuple):
     """Where a kernel writes. Query i starts at `offsets[i]`, or with no offsets at i * k."""
 
     offsets: Array
@@ -232,7 +232,12 @@ def keep_group(
 
 @helper
 def finish(
-    workspace: SearchWorkspace, points: Any, goal: Goal, size: int, query: int, out: Answers
+    workspace: SearchWorkspace,
+    points: Any,
+    goal: KernelOptions,
+    size: int,
+    query: int,
+    out: ResultArrays,
 ) -> None:
     """Write out one query's answer. `points` has `ids`, `labels` and `values` by place."""
     if goal.k > LANES:
@@ -254,7 +259,7 @@ def finish(
     for i in range(min(size, goal.k)):
         place = workspace.places[i]
         assume(place >= 0)
-        out.distances[at + i] = report(workspace.rdists[i], goal.form)
+        out.distances[at + i] = report(workspace.rdists[i], goal.report_as)
         out.ids[at + i] = points.ids[place]
         if len(out.labels):
             out.labels[at + i] = points.labels[place]

@@ -18,13 +18,13 @@ from kdstore.kernels.jit.lanes import larger
 from kdstore.kernels.layout import HIGH, LOW, Arena, coordinate
 
 SQUARES, ABSOLUTES, MAXIMUM = 0, 1, 2  # how differences combine into an rdist
-AS_IS, ROOT, ARC, HALF = 0, 1, 2, 3  # how an rdist is reported
+AS_IS, SQRT, ARC, HALF = 0, 1, 2, 3  # how an rdist is reported
 EARTH_RADIUS = 6371.0088
 ARCSINE = tuple(math.comb(2 * n, n) / 4**n / (2 * n + 1) for n in range(7, 0, -1))
 FARTHEST = sys.float_info.max  # above every rdist, and below the infinity of a spare lane
 
 
-class Gauge(NamedTuple):
+class MetricParams(NamedTuple):
     """How to measure. Kernels take None for unscaled Euclidean, and compile that on its own."""
 
     reduction: int
@@ -34,93 +34,95 @@ class Gauge(NamedTuple):
 
 
 @helper
-def accumulate(rdist: Any, gap: Any, axis: int, gauge: Gauge | None) -> Any:
+def accumulate(rdist: Any, gap: Any, axis: int, params: MetricParams | None) -> Any:
     """Add one axis to an rdist, for one point or for lanes of them."""
-    if gauge is None:
+    if params is None:
         return rdist + gap * gap
-    if len(gauge.scale):
-        gap = gap / gauge.scale[axis]
-    if gauge.reduction == SQUARES:
+    if len(params.scale):
+        gap = gap / params.scale[axis]
+    if params.reduction == SQUARES:
         return rdist + gap * gap
-    if gauge.reduction == ABSOLUTES:
+    if params.reduction == ABSOLUTES:
         return rdist + abs(gap)
     return larger(rdist, abs(gap))
 
 
 @helper
-def point_rdist(point: Array, query: Array, gauge: Gauge | None) -> float:
+def point_rdist(point: Array, query: Array, params: MetricParams | None) -> float:
     rdist = 0.0
     for axis in range(len(query)):
-        rdist = accumulate(rdist, np.float64(point[axis]) - query[axis], axis, gauge)
+        rdist = accumulate(rdist, np.float64(point[axis]) - query[axis], axis, params)
     return rdist
 
 
 @helper
-def box_rdist(box: Array, query: Array, gauge: Gauge | None) -> float:
+def box_rdist(box: Array, query: Array, params: MetricParams | None) -> float:
     """The least rdist that a point in the box can have."""
     rdist = 0.0
     for axis in range(len(query)):
         under = np.float64(box[LOW, axis]) - query[axis]
         over = query[axis] - np.float64(box[HIGH, axis])
-        rdist = accumulate(rdist, larger(larger(under, over), 0.0), axis, gauge)
+        rdist = accumulate(rdist, larger(larger(under, over), 0.0), axis, params)
     return rdist
 
 
 @helper
-def is_prefilter(gauge: Gauge | None) -> bool:
+def is_prefilter(params: MetricParams | None) -> bool:
     """Whether rdists only prefilter candidates."""
-    if gauge is None:
+    if params is None:
         return False
-    return gauge.p != 0
+    return params.p != 0
 
 
 @helper
-def rdist_limit(limit: float, gauge: Gauge | None) -> float:
+def rdist_limit(limit: float, params: MetricParams | None) -> float:
     """The largest rdist that a point ranked within `limit` can have."""
-    if gauge is None:
+    if params is None:
         return limit
-    if gauge.p != 0 and gauge.reduction == SQUARES:
-        side = limit * gauge.euclidean_ratio
+    if params.p != 0 and params.reduction == SQUARES:
+        side = limit * params.euclidean_ratio
         return min(side * side + 1e-300, FARTHEST)
     return limit
 
 
 @helper
-def rank_bound(rdist: float, gauge: Gauge | None) -> float:
+def rank_bound(rdist: float, params: MetricParams | None) -> float:
     """The other way round: the least that a point with at least this rdist can be ranked by."""
-    if gauge is None:
+    if params is None:
         return rdist
-    if gauge.p != 0 and gauge.reduction == SQUARES:
-        return math.sqrt(max(rdist - 1e-300, 0.0)) / gauge.euclidean_ratio
+    if params.p != 0 and params.reduction == SQUARES:
+        return math.sqrt(max(rdist - 1e-300, 0.0)) / params.euclidean_ratio
     return rdist
 
 
 @helper
-def scaled_gap(arena: Arena, slot: int, lane: int, query: Array, axis: int, gauge: Gauge) -> Any:
+def scaled_gap(
+    arena: Arena, slot: int, lane: int, query: Array, axis: int, params: MetricParams
+) -> Any:
     gap = abs(np.float64(coordinate(arena, slot, lane, axis)) - query[axis])
-    return gap / gauge.scale[axis] if len(gauge.scale) else gap
+    return gap / params.scale[axis] if len(params.scale) else gap
 
 
 @helper
 def minkowski(
-    arena: Arena, slot: int, lane: int, query: Array, rdist: float, gauge: Gauge | None
+    arena: Arena, slot: int, lane: int, query: Array, rdist: float, params: MetricParams | None
 ) -> float:
     """What a point with this rdist is ranked by."""
-    if gauge is None:
+    if params is None:
         return rdist
-    if gauge.p == 0:
+    if params.p == 0:
         return rdist
     widest = powers = 0.0
     for axis in range(len(query)):
-        gap = scaled_gap(arena, slot, lane, query, axis, gauge)
+        gap = scaled_gap(arena, slot, lane, query, axis, params)
         widest = max(widest, gap)
-        powers += gap**gauge.p
+        powers += gap**params.p
     if widest == 0 or 1e-280 < powers < 1e280:
-        return max(widest, np.float64(powers) ** (1 / gauge.p))
+        return max(widest, np.float64(powers) ** (1 / params.p))
     powers = 0.0  # they left the range of a float, so take them relative to the widest gap
     for axis in range(len(query)):
-        powers += (scaled_gap(arena, slot, lane, query, axis, gauge) / widest) ** gauge.p
-    return widest * np.float64(powers) ** (1 / gauge.p)
+        powers += (scaled_gap(arena, slot, lane, query, axis, params) / widest) ** params.p
+    return widest * np.float64(powers) ** (1 / params.p)
 
 
 @helper
@@ -134,23 +136,25 @@ def arcsine(x: float) -> float:
 
 
 @helper
-def report(rdist: float, form: int) -> float:
+def report(rdist: float, report_as: int) -> float:
     """The distance that an rdist stands for."""
-    if form == ROOT:
+    if report_as == SQRT:
         return math.sqrt(rdist)
-    if form == ARC:
+    if report_as == ARC:
         return 2 * EARTH_RADIUS * arcsine(min(math.sqrt(rdist) / 2, 1.0))
-    return min(rdist / 2, 2.0) if form == HALF else rdist
+    return min(rdist / 2, 2.0) if report_as == HALF else rdist
 
 
 @kernel
-def report_all(rdists: Array, form: int) -> None:
+def report_all(rdists: Array, report_as: int) -> None:
     for i in range(len(rdists)):
-        rdists[i] = report(rdists[i], form)
+        rdists[i] = report(rdists[i], report_as)
 
 
 @kernel
-def box_bounds(box: Array, queries: Array, rows: Array, gauge: Gauge | None, out: Array) -> None:
+def box_bounds(
+    box: Array, queries: Array, rows: Array, params: MetricParams | None, out: Array
+) -> None:
     """For each of `rows`, a lower bound on what any point in the box is ranked by."""
     for i in range(len(rows)):
-        out[i] = rank_bound(box_rdist(box, queries[rows[i]], gauge), gauge)
+        out[i] = rank_bound(box_rdist(box, queries[rows[i]], params), params)

@@ -8,7 +8,7 @@ from kdstore.kernels.layout import (
     LOW,
     STUB,
     Arena,
-    Batch,
+    PointBatch,
     allocate_block,
     coordinate,
     drop_row,
@@ -25,7 +25,7 @@ COVERED, OUTSIDE, FULL, DUPLICATE = range(4)
 
 
 @kernel
-def locate(arena: Arena, batch: Batch, slots: Array) -> bool:
+def locate(arena: Arena, batch: PointBatch, slots: Array) -> bool:
     """Move each point down from its slot to the node that holds it or would. False at a stub."""
     arrived = True
     for i in range(len(slots)):
@@ -54,7 +54,7 @@ def mark_dirty(arena: Arena, slot: int) -> None:
 
 
 @helper
-def covers(arena: Arena, slot: int, batch: Batch, row: int) -> bool:
+def covers(arena: Arena, slot: int, batch: PointBatch, row: int) -> bool:
     """Whether a node's box and smallest id stay as they are with this point added."""
     inside = batch.ids[row] > arena.node_meta[slot].min_id
     for axis in range(batch.coords.shape[1]):
@@ -65,7 +65,7 @@ def covers(arena: Arena, slot: int, batch: Batch, row: int) -> bool:
 
 
 @kernel
-def append(arena: Arena, batch: Batch, slots: Array, outcomes: Array) -> int:
+def append(arena: Arena, batch: PointBatch, slots: Array, outcomes: Array) -> int:
     """Put each point in its leaf if there is room, and note its outcome. Returns the worst."""
     worst = COVERED
     for i in range(len(slots)):
@@ -85,7 +85,7 @@ def append(arena: Arena, batch: Batch, slots: Array, outcomes: Array) -> int:
 
 
 @kernel
-def remove(arena: Arena, batch: Batch, slots: Array) -> bool:
+def remove(arena: Arena, batch: PointBatch, slots: Array) -> bool:
     """Take each point out of its node. False if one isn't there."""
     for i in range(len(slots)):
         slot = int(slots[i])

@@ -67,7 +67,7 @@ class Arena(NamedTuple):
     leaf_size: int
 
 
-class Batch(NamedTuple):
+class PointBatch(NamedTuple):
     """Points outside a tree, one to a row."""
 
     coords: Array
@@ -76,10 +76,10 @@ class Batch(NamedTuple):
     values: Array
 
 
-def empty_batch(size: int, dims: int, dtype: Any) -> Batch:
+def empty_batch(size: int, dims: int, dtype: Any) -> PointBatch:
     coords = np.empty((size, dims), dtype)
     ids, labels = np.empty(size, np.int64), np.empty(size, np.int32)
-    return Batch(coords=coords, ids=ids, labels=labels, values=np.empty(size))
+    return PointBatch(coords=coords, ids=ids, labels=labels, values=np.empty(size))
 
 
 @helper
@@ -113,7 +113,7 @@ def set_coordinate(arena: Arena, slot: int, lane: int, axis: int, value: Any) ->
 
 
 @helper
-def put(arena: Arena, slot: int, lane: int, batch: Batch, row: int) -> None:
+def put(arena: Arena, slot: int, lane: int, batch: PointBatch, row: int) -> None:
     """Copy a point from a batch into a node."""
     for axis in range(arena.boxes.shape[2]):
         set_coordinate(arena, slot, lane, axis, batch.coords[row, axis])
@@ -124,7 +124,7 @@ def put(arena: Arena, slot: int, lane: int, batch: Batch, row: int) -> None:
 
 
 @helper
-def take(arena: Arena, slot: int, lane: int, batch: Batch, row: int) -> None:
+def take(arena: Arena, slot: int, lane: int, batch: PointBatch, row: int) -> None:
     """Copy a point from a node into a batch."""
     for axis in range(arena.boxes.shape[2]):
         batch.coords[row, axis] = coordinate(arena, slot, lane, axis)

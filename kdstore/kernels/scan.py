@@ -5,15 +5,15 @@ from typing import NamedTuple
 import numpy as np
 
 from kdstore.kernels.collect import (
-    Answers,
-    Goal,
+    KernelOptions,
+    ResultArrays,
     SearchWorkspace,
     clear_best,
     finish,
     is_eligible,
     keep,
 )
-from kdstore.kernels.distance import Gauge, point_rdist
+from kdstore.kernels.distance import MetricParams, point_rdist
 from kdstore.kernels.engine import Array, helper, kernel
 from kdstore.kernels.jit.lanes import (
     LANES,
@@ -26,7 +26,7 @@ from kdstore.kernels.jit.lanes import (
     smaller,
     splat,
 )
-from kdstore.kernels.layout import Batch
+from kdstore.kernels.layout import PointBatch
 from kdstore.kernels.order import SortWorkspace, select
 
 STRIPE = 16 * LANES  # the most points that share one least bound
@@ -51,26 +51,26 @@ class ScanWorkspace(NamedTuple):
 
 
 @helper
-def rough_rdist(point: Array, query: Array, gauge: Gauge | None) -> float:
+def rough_rdist(point: Array, query: Array, params: MetricParams | None) -> float:
     """The sum of squares, added lane by lane: quick, and within ROUNDING of the formula's."""
     whole = len(query) & -LANES
     lanes, rdist = splat(0.0), 0.0
     for axis in range(0, whole, LANES):
         gaps = load(point, axis) - load(query, axis)
-        if gauge is not None:
-            gaps = gaps / load(gauge.scale, axis)
+        if params is not None:
+            gaps = gaps / load(params.scale, axis)
         lanes = lanes + gaps * gaps
     for axis in range(whole, len(query)):
         gap = np.float64(point[axis]) - query[axis]
-        if gauge is not None:
-            gap = gap / gauge.scale[axis]
+        if params is not None:
+            gap = gap / params.scale[axis]
         rdist += gap * gap
     return rdist + lane_sum(lanes)
 
 
 @helper
 def list_candidates(
-    scores: Array, floor: float, upto: float, points: Batch, need: int, scanning: ScanWorkspace
+    scores: Array, floor: float, upto: float, points: PointBatch, need: int, scanning: ScanWorkspace
 ) -> int:
     """List the points whose score is above one number and at most another."""
     size, step = 0, len(scores) // len(scanning.stripes)
@@ -89,7 +89,7 @@ def list_candidates(
 
 @helper
 def first_threshold(
-    scores: Array, k: int, points: Batch, scanning: ScanWorkspace, sorting: SortWorkspace
+    scores: Array, k: int, points: PointBatch, scanning: ScanWorkspace, sorting: SortWorkspace
 ) -> float:
     """A score that a few more than k points are within: the likeliest neighbours."""
     stripes, step = len(scanning.stripes), len(scores) // len(scanning.stripes)
@@ -107,16 +107,16 @@ def first_threshold(
 
 @kernel
 def refine(
-    points: Batch,
+    points: PointBatch,
     bounds: Bounds,
     queries: Array,
     rows: Array,
     limits: Array,
-    gauge: Gauge | None,
-    goal: Goal,
+    params: MetricParams | None,
+    goal: KernelOptions,
     workspace: SearchWorkspace,
     scanning: ScanWorkspace,
-    out: Answers,
+    out: ResultArrays,
 ) -> int:
     """Answer `queries[rows]`. Returns how many points the bounds did not rule out.
 
@@ -140,7 +140,7 @@ def refine(
                 if scores[place] > limit / bounds.unit - shift:
                     continue
                 measured += 1
-                rdist = rough_rdist(points.coords[place], query, gauge)
+                rdist = rough_rdist(points.coords[place], query, params)
                 most = rdist * (1 + ROUNDING)
                 if rdist * (1 - ROUNDING) <= limit:
                     scanning.keys[left], scanning.rdists[left] = place, rdist * (1 - ROUNDING)
@@ -153,7 +153,7 @@ def refine(
         for j in range(left):
             if scanning.rdists[j] <= limit:
                 place = int(scanning.keys[j])
-                rdist = point_rdist(points.coords[place], query, gauge)
+                rdist = point_rdist(points.coords[place], query, params)
                 if rdist <= limit:
                     size, limit = keep(workspace, points.ids, goal.k, size, limit, rdist, place)
         finish(workspace, points, goal, size, row, out)

@@ -7,8 +7,8 @@ import numpy as np
 from kdstore.kernels.collect import (
     ANY,
     GROUP,
-    Answers,
-    Goal,
+    KernelOptions,
+    ResultArrays,
     SearchWorkspace,
     clear_best,
     finish,
@@ -17,7 +17,7 @@ from kdstore.kernels.collect import (
     keep_group,
 )
 from kdstore.kernels.distance import (
-    Gauge,
+    MetricParams,
     accumulate,
     box_rdist,
     is_prefilter,
@@ -69,7 +69,7 @@ def score_group(
     slot: int,
     lane: int,
     query: Array,
-    gauge: Gauge | None,
+    params: MetricParams | None,
     workspace: SearchWorkspace,
     reach: float,
 ) -> tuple[int, Any]:
@@ -83,7 +83,7 @@ def score_group(
         rdists = splat(0.0)
         for axis in range(len(query)):
             column = load(arena.coords, column_start(arena, node.block, axis) + lane + at)
-            rdists = accumulate(rdists, column - query[axis], axis, gauge)
+            rdists = accumulate(rdists, column - query[axis], axis, params)
         rdists = first(rdists, node.count - lane - at)
         store(workspace.group, at, rdists)
         hits |= at_most(rdists, reach) << at
@@ -108,8 +108,8 @@ def score(
     arena: Arena,
     slot: int,
     query: Array,
-    gauge: Gauge | None,
-    goal: Goal,
+    params: MetricParams | None,
+    goal: KernelOptions,
     workspace: SearchWorkspace,
     size: int,
     limit: float,
@@ -117,14 +117,14 @@ def score(
 ) -> tuple[int, float]:
     """Measure a node's own points, and keep the near ones. Returns the new size and limit."""
     node, k = arena.nodes[slot], goal.k
-    plain = goal.need == ANY and not is_prefilter(gauge)
+    plain = goal.need == ANY and not is_prefilter(params)
     for base in range(0, node.count, GROUP):
-        reach = rdist_limit(limit, gauge)
+        reach = rdist_limit(limit, params)
         if node.axis >= 0:
-            workspace.group[0] = point_rdist(arena.boxes[slot, POINT], query, gauge)
+            workspace.group[0] = point_rdist(arena.boxes[slot, POINT], query, params)
             hits = int(workspace.group[0] <= reach)
         else:
-            hits, nearest = score_group(arena, slot, base, query, gauge, workspace, reach)
+            hits, nearest = score_group(arena, slot, base, query, params, workspace, reach)
             if size == 0 and len(query) <= 3:
                 look_ahead(arena, slot)
             if plain and hits and k and trace is None:
@@ -139,9 +139,9 @@ def score(
             hits &= hits - 1
             place, rdist = first_place(arena, slot) + lane, workspace.group[lane - base]
             if not plain:
-                if rdist > rdist_limit(limit, gauge) or not is_eligible(arena, place, goal.need):
+                if rdist > rdist_limit(limit, params) or not is_eligible(arena, place, goal.need):
                     continue
-                rdist = minkowski(arena, slot, lane, query, rdist, gauge)
+                rdist = minkowski(arena, slot, lane, query, rdist, params)
             if rdist <= limit:
                 nearer = rdist < limit
                 size, limit = keep(workspace, arena.ids, k, size, limit, rdist, place)
@@ -174,8 +174,8 @@ def walk(
     arena: Arena,
     slot: int,
     query: Array,
-    gauge: Gauge | None,
-    goal: Goal,
+    params: MetricParams | None,
+    goal: KernelOptions,
     workspace: SearchWorkspace,
     limit: float,
     trace: Trace | None,
@@ -191,7 +191,7 @@ def walk(
             log_step(trace, DESCEND, slot, 0, 0.0)
             assume(top >= 0)
             axis, child, x = node.axis, node.child, query[node.axis]
-            bound = accumulate(0.0, x - node.split, axis, gauge)
+            bound = accumulate(0.0, x - node.split, axis, params)
             # Sorted queries take the same turns, so a branch is predicted where a select would
             # wait. The prefetch keeps the compiler from making it a select.
             if x > node.pivot:
@@ -214,13 +214,13 @@ def walk(
                 if far < 0:
                     log_step(trace, VISIT, slot, 0, 0.0)
                 scored += arena.nodes[slot].count
-                size, limit = score(arena, slot, query, gauge, goal, workspace, size, limit, trace)
-            reach = rdist_limit(limit, gauge)
+                size, limit = score(arena, slot, query, params, goal, workspace, size, limit, trace)
+            reach = rdist_limit(limit, params)
             if far >= 0:
                 bound, beaten = workspace.bounds[top], False
                 if arena.nodes[far].axis != STUB:
-                    bound = box_rdist(arena.boxes[far], query, gauge)
-                    if bound == reach and not is_prefilter(gauge):
+                    bound = box_rdist(arena.boxes[far], query, params)
+                    if bound == reach and not is_prefilter(params):
                         beaten = loses_ties(arena, far, workspace, goal.k, size, bound)
                 if bound <= reach and not beaten:
                     slot = far
@@ -243,10 +243,10 @@ def search(
     queries: Array,
     rows: Array,
     limits: Array,
-    gauge: Gauge | None,
-    goal: Goal,
+    params: MetricParams | None,
+    goal: KernelOptions,
     workspace: SearchWorkspace,
-    out: Answers,
+    out: ResultArrays,
     trace: Trace | None,
     axes: tuple[int, ...] | None,
 ) -> int:
@@ -274,7 +274,7 @@ def search(
         row = rows[i]
         assume(row >= 0)
         limit = limits[row if len(limits) > 1 else 0]
-        size, work = walk(arena, root, queries[row], gauge, goal, workspace, limit, trace)
+        size, work = walk(arena, root, queries[row], params, goal, workspace, limit, trace)
         scored += work
         if size < 0:
             out.counts[row], complete = -1, False

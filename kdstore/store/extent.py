@@ -16,10 +16,10 @@ class Extent(NamedTuple):
 
     def bound(self, q: Any, p: float | None = None) -> Array:
         """For each query, a number that no ranking sum in this store is below."""
-        gauge, _ = self.space.measure(validate.order_or_none(p, self.space.metric))
+        params, _ = self.space.measure(validate.order_or_none(p, self.space.metric))
         queries = self.space.to_tree(inputs.queries(q, self.space)[0])
         bounds, rows = np.empty(len(queries)), np.arange(len(queries))
-        distance.box_bounds(10 * queries.size, self.box, queries, rows, gauge, bounds)
+        distance.box_bounds(10 * queries.size, self.box, queries, rows, params, bounds)
         return bounds
 
     def report(self, sums: Array, p: float | None = None) -> Array:

@@ -20,7 +20,7 @@ from kdstore.storage.nodes import NodeTable
 from kdstore.store.block import block
 from kdstore.store.lexicon import Lexicon
 from kdstore.tree import edit
-from kdstore.tree.cache import Shape
+from kdstore.tree.cache import TreeSpec
 from kdstore.tree.tree import Tree
 
 T = TypeVar("T")
@@ -62,7 +62,9 @@ class Handle:
         self._views: dict[Any, tuple[Tree, int]] = {}  # for each recent filter, its points
         self._labels = Lexicon(self._fetch_labels, True, self._budget // 4)
         self._names = Lexicon(self._fetch_names, False, self._budget // 4)
-        self._shape: Shape | None = None  # None until the file has been read, and after a failure
+        self._shape: TreeSpec | None = (
+            None  # None until the file has been read, and after a failure
+        )
         self._rows_loaded = 0
         self._schema_version = 0
         self._era = Level(None, False)  # undone, with all that was read in it, by a restore
@@ -92,8 +94,8 @@ class Handle:
         if hasattr(self, "_tree"):
             self._rows_loaded += self._tree.cache.loaded
         self._tree: Tree = Tree(self._shape, self._budget, self._nodes)
-        self._added = edit.new_pile(self._tree.cache, self._db.folder)
-        self._removed = edit.new_pile(self._tree.cache, self._db.folder)
+        self._added = edit.new_buffer(self._tree.cache, self._db.folder)
+        self._removed = edit.new_buffer(self._tree.cache, self._db.folder)
         self._uses = {1: Counter(), -1: Counter()}
 
     def _forget_words(self) -> None:
@@ -111,7 +113,7 @@ class Handle:
             raise DamagedError(f"the settings of {self.path} are damaged. {RESTORE}") from error
         self._space, self._fields = space, catalog.read_fields(self._db)
         self._forget_words()
-        shape = Shape(space.tree_dims, space.tree_dtype, size, split, space.scale)
+        shape = TreeSpec(space.tree_dims, space.tree_dtype, size, split, space.scale)
         if self._shape is None or shape != self._shape:
             self._shape = shape
             self._new_tree()

@@ -12,7 +12,7 @@ import numpy as np
 
 from kdstore.errors import RESTORE, DamagedError, RowError
 from kdstore.kernels.engine import Array
-from kdstore.kernels.layout import NO_LABEL, Batch, empty_batch
+from kdstore.kernels.layout import NO_LABEL, PointBatch, empty_batch
 from kdstore.metrics import Space
 from kdstore.storage import catalog, files, points
 from kdstore.storage.catalog import State
@@ -20,7 +20,7 @@ from kdstore.storage.database import Database
 from kdstore.storage.points import HIGHEST_ID, Columns
 from kdstore.store import inputs, meta
 from kdstore.store.validate import brief
-from kdstore.tree.pile import join, pick
+from kdstore.tree.buffer import join, pick
 
 BUCKETS = 1 << 16
 MOST_NAMED = 20
@@ -40,7 +40,7 @@ class Disagreement(NamedTuple):
     """The points that the table and the tree hold differently, or that only one holds."""
 
     keys: Array
-    in_tree: Batch
+    in_tree: PointBatch
 
 
 def _mix(words: Array) -> Array:
@@ -53,7 +53,7 @@ def _buckets(keys: Array) -> Array:
     return (_mix(keys.view(np.uint64)) % BUCKETS).astype(np.intp)
 
 
-def _hashes(batch: Batch) -> Array:
+def _hashes(batch: PointBatch) -> Array:
     values = np.where(np.isnan(batch.values), np.inf, batch.values)
     hashes = _mix(batch.ids.view(np.uint64) + 1)
     for column in (*batch.coords.T, batch.labels, values):
@@ -97,7 +97,7 @@ class Checker:
         state: State,
         settings: dict[str, Any],
         space: Space,
-        audit: Callable[[Callable[[Batch], None]], list[str]],
+        audit: Callable[[Callable[[PointBatch], None]], list[str]],
         progress: Callable[[int, int], object] | None = None,
     ) -> None:
         self._db, self._state, self._settings, self._space = db, state, settings, space
@@ -152,7 +152,7 @@ class Checker:
                 advice = "No data is affected. `kdstore compact` frees these pages"
             raise DamagedError("\n".join(f"SQLite: {text}" for text in found) + f". {advice}")
 
-    def _count(self, batch: Batch, combine: np.ufunc) -> None:
+    def _count(self, batch: PointBatch, combine: np.ufunc) -> None:
         combine.at(self._sums, _buckets(batch.ids), _hashes(batch))
         self._seen += len(batch.ids)
         if self._progress:
@@ -193,7 +193,7 @@ class Checker:
                     remedy = "update(id, meta=None) clears it"
                     self._note(key, f"its meta is not a JSON object; {remedy}. Or: {RESTORE}")
 
-    def _batch(self, rows: Columns) -> Batch:
+    def _batch(self, rows: Columns) -> PointBatch:
         """Rows as the tree should hold them. An unsound row becomes a point that no tree holds."""
         space, count = self._space, len(rows["id"])
         try:
@@ -210,7 +210,7 @@ class Checker:
         labels = [label for label in set(rows["label"]) if label is not None]
         codes = dict.fromkeys(labels, UNKNOWN_LABEL) | {None: NO_LABEL}
         codes |= catalog.codes_of(self._db, labels)
-        return Batch(
+        return PointBatch(
             coords=space.to_tree(coordinates(rows["coords"], space)),
             ids=np.array(rows["id"], np.int64),
             labels=np.fromiter(map(codes.__getitem__, rows["label"]), np.int32, count),
@@ -218,7 +218,7 @@ class Checker:
         )
 
     def _find_disagreement(self) -> Disagreement:
-        def suspects(batch: Batch) -> Batch:
+        def suspects(batch: PointBatch) -> PointBatch:
             return pick(batch, self._sums[_buckets(batch.ids)].nonzero()[0])
 
         nothing = empty_batch(0, self._space.tree_dims, self._space.tree_dtype)

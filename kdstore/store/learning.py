@@ -22,7 +22,7 @@ from kdstore.store.results import NeighborLists
 from kdstore.store.searches import ALL, Ask
 from kdstore.store.writes import Writes
 from kdstore.tree import edit
-from kdstore.tree.job import Found
+from kdstore.tree.query import QueryResult
 from kdstore.tree.tree import Tree
 from kdstore.typing import (
     FloatArray,
@@ -268,10 +268,10 @@ class Learning(Queries, Writes):
         """A tree of just `keys`, which are in `scope`, for searches by k. Needs a snapshot."""
         # Each halving of a store adds a subset, so all of them together keep within the budget.
         tree = Tree(self._tree.cache.shape, self._budget * len(keys) // len(self))
-        pile = edit.new_pile(tree.cache, None if self._db.protected else self._db.folder)
+        buffer = edit.new_buffer(tree.cache, None if self._db.protected else self._db.folder)
         for rows in self._pages_by_key(INDEXED, keys):
-            pile.add(self._batch(rows))
-        edit.insert(tree.cache, pile)
+            buffer.add(self._batch(rows))
+        edit.insert(tree.cache, buffer)
         ask, k = Ask(rule.p, None, scope.workers), min(rule.k or ALL, len(keys))
 
         def ranked(points: Array) -> Voters:
@@ -303,6 +303,6 @@ class Learning(Queries, Writes):
                 self._db, names, "id", keys[start : start + self._page_rows].tolist()
             )
 
-    def _as_voters(self, found: Found, target: Target) -> Voters:
+    def _as_voters(self, found: QueryResult, target: Target) -> Voters:
         targets = found.labels if target == "label" else found.values
         return Voters(found.offsets, found.distances, found.keys, targets, self._decode)

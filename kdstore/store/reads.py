@@ -11,7 +11,7 @@ import numpy as np
 
 from kdstore.errors import DamagedError, InputError, RowError, StateError, UnknownIdError
 from kdstore.kernels.engine import Array
-from kdstore.kernels.layout import NO_LABEL, Batch
+from kdstore.kernels.layout import NO_LABEL, PointBatch
 from kdstore.metrics import default_axes
 from kdstore.storage import catalog, points
 from kdstore.storage.guard import Stale
@@ -279,12 +279,12 @@ class Reads(Handle):
                 codes.update(fresh)
         return np.fromiter(map(codes.__getitem__, labels), np.int32, len(labels))
 
-    def _batch(self, rows: Columns, create: bool = False) -> Batch:
+    def _batch(self, rows: Columns, create: bool = False) -> PointBatch:
         """Rows of `points` as the tree holds them."""
         self._check_types(rows)
         coords = self._space.to_tree(self._coords(rows["coords"]))
         codes, values = self._encode(rows["label"], create), np.array(rows["value"], np.float64)
-        return Batch(coords, np.array(rows["id"], np.int64), codes, values)
+        return PointBatch(coords, np.array(rows["id"], np.int64), codes, values)
 
     def _fetch(self, clock: int, level: Level | None, era: Level, keys: Array, column: str) -> Any:
         """The coordinates or meta of points that a search found when the clock read `clock`."""

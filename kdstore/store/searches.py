@@ -10,7 +10,7 @@ import numpy as np
 
 from kdstore import metrics
 from kdstore.kernels import engine
-from kdstore.kernels.collect import ANY, LABELLED, VALUED, Answers, Goal
+from kdstore.kernels.collect import ANY, LABELLED, VALUED, KernelOptions, ResultArrays
 from kdstore.kernels.engine import Array
 from kdstore.kernels.ragged import offsets_of, runs
 from kdstore.storage import points as table
@@ -20,8 +20,8 @@ from kdstore.store.filters import Where
 from kdstore.store.reads import INDEXED, Reads
 from kdstore.store.results import Neighbors, Origin
 from kdstore.tree import edit
-from kdstore.tree.job import FEW, NO_LIMIT, NO_OFFSETS, Found, Job
-from kdstore.tree.pile import pick
+from kdstore.tree.buffer import pick
+from kdstore.tree.query import FEW, NO_LIMIT, NO_OFFSETS, Query, QueryResult
 from kdstore.tree.tree import Tree
 
 Conditions = tuple[Condition, ...]
@@ -44,17 +44,17 @@ class Ask(NamedTuple):
     without: Array | None = None  # keys to leave out
 
 
-def _limits(radius: Any, count: int, form: int) -> Array:
+def _limits(radius: Any, count: int, report_as: int) -> Array:
     if inputs.is_one(radius):
         radius, count = [radius], 1
     radii = list(map(validate.radius, inputs.items("radii", radius, count)))
-    limits = {r: metrics.limit_of(r, form) for r in set(radii)}
+    limits = {r: metrics.limit_of(r, report_as) for r in set(radii)}
     return np.array([limits[r] for r in radii] or [0.0])
 
 
 @functools.cache
-def _goals(form: int) -> list[Goal]:
-    return [Goal(k, ANY, form) for k in range(FEW + 1)]
+def _goals(report_as: int) -> list[KernelOptions]:
+    return [KernelOptions(k, ANY, report_as) for k in range(FEW + 1)]
 
 
 class Searches(Reads):
@@ -94,7 +94,7 @@ class Searches(Reads):
                 self._ready[0] != state.clock or self._ready[1] is not space
             ) and not self._prepare():
                 return None
-            _, _, query, gauge, goals, origin, counts = self._ready
+            _, _, query, params, goals, origin, counts = self._ready
             query[0] = q
             if space.mapped or space.scale:
                 inputs.check_range(query, space)
@@ -102,8 +102,8 @@ class Searches(Reads):
             distances, keys = np.empty(k), np.empty(k, np.int64)
             codes = np.empty(k, np.int32) if state.labelled else NO_LABELS
             values = np.empty(k) if state.valued else NO_VALUES
-            out = Answers(NO_OFFSETS, counts, distances, keys, codes, values)
-            if self._tree.shortcut(query, gauge, goals[k], out) and counts[0] == k:
+            out = ResultArrays(NO_OFFSETS, counts, distances, keys, codes, values)
+            if self._tree.shortcut(query, params, goals[k], out) and counts[0] == k:
                 return Neighbors(distances, keys, codes, values, origin)
             return None
 
@@ -111,10 +111,10 @@ class Searches(Reads):
         state, space = self._state, self._space
         if self._settings["id_type"] != "int" or not self._labels.knows(state.next_label):
             return False
-        gauge, form = space.measure()
+        params, report_as = space.measure()
         origin = self._origin(np.empty(0, np.int64))
         query, counts = np.empty((1, space.dims)), np.empty(1, np.int64)
-        self._ready = state.clock, space, query, gauge, _goals(form), origin, counts
+        self._ready = state.clock, space, query, params, _goals(report_as), origin, counts
         return True
 
     def _source(self, where: Conditions, without: Array | None) -> tuple[Tree, int]:
@@ -126,23 +126,23 @@ class Searches(Reads):
         self._views_pay = source is not None
         if source is None:
             view = Tree(self._tree.cache.shape, self._budget)
-            pile = edit.new_pile(view.cache, None if self._db.protected else self._db.folder)
+            buffer = edit.new_buffer(view.cache, None if self._db.protected else self._db.folder)
             for rows in table.pages(self._db, INDEXED, where, self._page_rows):
                 batch = self._batch(rows)
                 if without is not None:
                     batch = pick(batch, np.isin(batch.ids, without, invert=True).nonzero()[0])
-                pile.add(batch)
-            source = view, pile.size
-            edit.insert(view.cache, pile)
+                buffer.add(batch)
+            source = view, buffer.size
+            edit.insert(view.cache, buffer)
         if without is None:
             self._views[where] = source
         return source
 
-    def _job(self, points: Array, k: int, ask: Ask, where: Conditions) -> tuple[Tree, Job]:
+    def _job(self, points: Array, k: int, ask: Ask, where: Conditions) -> tuple[Tree, Query]:
         space, state, need = self._space, self._state, ask.need
-        gauge, form = space.measure(validate.order_or_none(ask.p, space.metric))
+        params, report_as = space.measure(validate.order_or_none(ask.p, space.metric))
         workers = None if ask.workers is None else validate.count("workers", ask.workers)
-        limits = NO_LIMIT if ask.radius is None else _limits(ask.radius, len(points), form)
+        limits = NO_LIMIT if ask.radius is None else _limits(ask.radius, len(points), report_as)
         eligible = {None: state.points, "label": state.labelled, "value": state.valued}[need]
         rare = eligible * RARE < state.points  # a walk would pass over most of the tree
         if need and eligible < state.points and (where or ask.without is not None or rare):
@@ -152,28 +152,28 @@ class Searches(Reads):
         labels = state.labelled > 0 and need != "value"
         values = state.valued > 0 and need != "label"
         queries, k = space.to_tree(points), min(k, size, eligible)
-        return tree, Job(queries, k, limits, gauge, form, sift, labels, values, workers)
+        return tree, Query(queries, k, limits, params, report_as, sift, labels, values, workers)
 
     def _search(
-        self, points: Array, k: int, ask: Ask, form: int | None = None
-    ) -> tuple[Found, int]:
+        self, points: Array, k: int, ask: Ask, report_as: int | None = None
+    ) -> tuple[QueryResult, int]:
         """What is found, and how many points that is for each query when there is no radius."""
         where = self._conditions(ask.where)
-        if where and (answer := self._try_nearby(points, k, ask, where, form)):
+        if where and (answer := self._try_nearby(points, k, ask, where, report_as)):
             return answer
         tree, job = self._job(points, k, ask, where)
         if not len(points) or (k and not job.k):
-            found = Found(np.zeros(len(points) + 1, np.int64), *job.answers(0)[2:])
+            found = QueryResult(np.zeros(len(points) + 1, np.int64), *job.answers(0)[2:])
         else:
-            found = tree.find(job if form is None else job._replace(form=form))
+            found = tree.find(job if report_as is None else job._replace(report_as=report_as))
         self._trim()
         if ask.radius is None and len(found.keys) != len(points) * job.k:
             raise self._nodes.damaged("it has fewer points than the store")
         return found, job.k
 
     def _try_nearby(
-        self, points: Array, k: int, ask: Ask, where: Conditions, form: int | None
-    ) -> tuple[Found, int] | None:
+        self, points: Array, k: int, ask: Ask, where: Conditions, report_as: int | None
+    ) -> tuple[QueryResult, int] | None:
         """Answer a few queries by testing their unfiltered neighbours, if enough of those match.
 
         A tree of the matches takes a pass over all points. That is wasted on a filter that is used
@@ -187,7 +187,7 @@ class Searches(Reads):
         self._tried = (mark, *self._tried[:30])
         wanted = k or ALL
         for width in sorted({min(4 * wanted + 16, NEARBY), NEARBY}):
-            found, _ = self._search(points, width, ask._replace(where=None), form)
+            found, _ = self._search(points, width, ask._replace(where=None), report_as)
             keys = found.keys.tolist()
             matching = table.matching(self._db, where, keys)
             matches = np.array([key in matching for key in keys], bool)
@@ -208,7 +208,7 @@ class Searches(Reads):
             functools.partial(self._fetch, state.clock, self._level, self._era), names, labels
         )
 
-    def _neighbors(self, found: Found, shape: tuple[int, ...]) -> Neighbors:
+    def _neighbors(self, found: QueryResult, shape: tuple[int, ...]) -> Neighbors:
         distances, keys = found.distances.reshape(shape), found.keys.reshape(shape)
         codes = found.labels.reshape(shape) if len(found.labels) else NO_LABELS
         values = found.values.reshape(shape) if len(found.values) else NO_VALUES
@@ -216,7 +216,7 @@ class Searches(Reads):
 
     def _voters(
         self, points: Array, need: str, *, k: int | None = None, **ask: Any
-    ) -> tuple[Found, Callable[[Array], Array]]:
+    ) -> tuple[QueryResult, Callable[[Array], Array]]:
         """The neighbours that have a label, or a value, and how to read any label code."""
         most = ALL if k is None else validate.count("k", k)
         return self._read(self._search, points, most, Ask(need=need, **ask))[0], self._decode

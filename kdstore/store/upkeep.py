@@ -10,7 +10,7 @@ import numpy as np
 
 from kdstore.errors import RESTORE, DamagedError, InputError, RowError, StateError
 from kdstore.kernels.engine import Array
-from kdstore.kernels.layout import Batch
+from kdstore.kernels.layout import PointBatch
 from kdstore.metrics import LARGEST
 from kdstore.storage import catalog, files, points, schema
 from kdstore.storage.points import HIGHEST_ID
@@ -65,7 +65,7 @@ class Upkeep(Writes):
         if 2 * self._state.points * cache.shape.point_bytes > cache.budget // 2:
             cache.clear()  # the audit brings a cache of its own
 
-        def audit_tree(see: Callable[[Batch], None]) -> list[str]:
+        def audit_tree(see: Callable[[PointBatch], None]) -> list[str]:
             return audit.problems(Cache(cache.shape, self._budget, self._nodes), see)
 
         return Checker(self._db, self._state, self._settings, self._space, audit_tree, progress)

@@ -8,7 +8,7 @@ import numpy as np
 
 from kdstore.errors import DuplicateIdError, InputError, RowError
 from kdstore.kernels.engine import Array
-from kdstore.kernels.layout import NO_LABEL, Batch, empty_batch
+from kdstore.kernels.layout import NO_LABEL, PointBatch, empty_batch
 from kdstore.storage import catalog
 from kdstore.storage import points as table
 from kdstore.storage.points import HIGHEST_ID, Columns
@@ -115,7 +115,7 @@ class Writes(Reads):
         labels, values = columns.get("label"), columns.get("value")
         codes = self._encode(labels, True) if labels else _NO_LABEL.repeat(count)
         numbers = np.array(values, np.float64) if values else _NO_VALUE.repeat(count)
-        self._index(Batch(self._space.to_tree(coords), keys_array, codes, numbers), columns)
+        self._index(PointBatch(self._space.to_tree(coords), keys_array, codes, numbers), columns)
 
     def _clash(self, ids: list[Any], kind: str | None) -> DuplicateIdError:
         remedy = "Give each point its own id, or replace (replace=True, --replace)"
@@ -313,7 +313,7 @@ class Writes(Reads):
         if len(self._uses[sign]) > 100_000:
             self._write_uses()
 
-    def _index(self, batch: Batch, rows: Columns) -> None:
+    def _index(self, batch: PointBatch, rows: Columns) -> None:
         self._count(rows, 1)
         if not self._added.size:
             self._queued_from = self._state.clock

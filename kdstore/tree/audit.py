@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from kdstore.kernels import audit
-from kdstore.kernels.layout import Batch
+from kdstore.kernels.layout import PointBatch
 from kdstore.tree.cache import Cache
 
 FAULTS = {
@@ -16,7 +16,7 @@ FAULTS = {
 MAX_PROBLEMS = 20  # problems reported from one piece
 
 
-def problems(cache: Cache, see: Callable[[Batch], None]) -> list[str]:
+def problems(cache: Cache, see: Callable[[PointBatch], None]) -> list[str]:
     """Audit a tree, showing `see` every point. This corrects the cache, so use a fresh one."""
     pieces, above = cache.partition()
     found, rows = [], 0

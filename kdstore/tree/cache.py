@@ -20,7 +20,7 @@ FIRST_BYTES = 1 << 20  # the most spare blocks that a tree starts with
 FIRST_WIDTH = 64  # blocks widen on demand, so that a large leaf_size costs a small tree nothing
 
 
-class Shape(NamedTuple):
+class TreeSpec(NamedTuple):
     """What is fixed about a tree."""
 
     dims: int
@@ -40,7 +40,7 @@ class Cache:
     With no `table`, the tree is a throwaway that gets one only if it must evict.
     """
 
-    def __init__(self, shape: Shape, budget: int, table: NodeTable | None = None) -> None:
+    def __init__(self, shape: TreeSpec, budget: int, table: NodeTable | None = None) -> None:
         self.shape, self.budget, self._table = shape, budget, table
         self.loaded = 0  # rows read so far
         self.version = 0  # changes whenever the tree does
@@ -168,18 +168,18 @@ class Cache:
             if not self.load_wanted():
                 return sizes
 
-    def gather(self, root: int) -> layout.Batch:
+    def gather(self, root: int) -> layout.PointBatch:
         """The points under a slot."""
         size = int(self.load_subtrees(np.array([root]))[0])
         batch = layout.empty_batch(size, self.shape.dims, self.shape.dtype)
         build.gather(self.work(self.weight(root)), self.arena, root, batch)
         return batch
 
-    def own_points(self, slots: list[int]) -> layout.Batch:
+    def own_points(self, slots: list[int]) -> layout.PointBatch:
         """The points that some inner nodes hold themselves."""
         arena = self.arena
         alive = [slot for slot in slots if arena.nodes[slot].count]
-        return layout.Batch(
+        return layout.PointBatch(
             coords=np.ascontiguousarray(arena.boxes[alive, POINT]),
             ids=arena.ids[alive],
             labels=arena.labels[alive],

@@ -7,15 +7,15 @@ import numpy as np
 from kdstore.kernels import build, edit, order
 from kdstore.kernels.engine import Array
 from kdstore.kernels.jit.lanes import LANES
-from kdstore.kernels.layout import MAX_DEPTH, POINT, Batch, empty_batch
+from kdstore.kernels.layout import MAX_DEPTH, POINT, PointBatch, empty_batch
+from kdstore.tree.buffer import SpillBuffer, join, pick
 from kdstore.tree.cache import ROOT, Cache
-from kdstore.tree.pile import SpillBuffer, join, pick
 
 SAMPLE = 1023  # the points whose median stands for that of a buffer too large for memory
 PATH_STEPS = 100  # what it takes a kernel to go from the root to a leaf
 
 
-def new_pile(cache: Cache, folder: str | None) -> SpillBuffer:
+def new_buffer(cache: Cache, folder: str | None) -> SpillBuffer:
     """A buffer that holds in memory as many points as one step can build a tree from."""
     return SpillBuffer(cache.piece * max(1, cache.shape.leaf_size // 2), folder)
 
@@ -56,7 +56,7 @@ def delete(cache: Cache, buffer: SpillBuffer) -> None:
         _rebalance(cache, slots, buffer.folder)
 
 
-def _batches_that_fit(cache: Cache, buffer: SpillBuffer) -> Iterator[Batch]:
+def _batches_that_fit(cache: Cache, buffer: SpillBuffer) -> Iterator[PointBatch]:
     """The buffer in batches whose leaves fit in the cache, with room made for each."""
     for batch in buffer.drain(buffer.limit):
         size = len(batch.ids)
@@ -69,7 +69,7 @@ def _batches_that_fit(cache: Cache, buffer: SpillBuffer) -> Iterator[Batch]:
             yield pick(batch, slice(start, start + step))
 
 
-def _locate(cache: Cache, batch: Batch) -> Array:
+def _locate(cache: Cache, batch: PointBatch) -> Array:
     slots = np.zeros(len(batch.ids), np.int64)
     while not edit.locate(PATH_STEPS * len(slots), cache.arena, batch, slots):
         cache.load_wanted()
@@ -95,7 +95,7 @@ def _rebalance(cache: Cache, slots: Array, folder: str | None) -> None:
         weights = cache.arena.node_meta["weight"][slots]
         if weights[0] > cache.piece:
             slots = slots[:1]
-            _rebuild_on_disk(cache, int(slots[0]), new_pile(cache, folder))
+            _rebuild_on_disk(cache, int(slots[0]), new_buffer(cache, folder))
         else:
             slots = slots[weights.cumsum() <= cache.piece]
             if cache.weight() > cache.capacity:
@@ -115,7 +115,7 @@ def _topmost(cache: Cache, slots: Array) -> Array:
 
 
 def _rebuild_subtrees(
-    cache: Cache, roots: Array, extra: Batch, offsets: Array, levels: int = MAX_DEPTH
+    cache: Cache, roots: Array, extra: PointBatch, offsets: Array, levels: int = MAX_DEPTH
 ) -> None:
     shape = cache.shape
     sizes = cache.load_subtrees(roots) + np.diff(offsets)

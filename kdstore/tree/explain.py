@@ -6,12 +6,12 @@ import numpy as np
 
 from kdstore.kernels import distance, layout
 from kdstore.kernels import search as kernels
-from kdstore.kernels.collect import Answers, Goal
+from kdstore.kernels.collect import KernelOptions, ResultArrays
 from kdstore.kernels.engine import Array
 from kdstore.kernels.layout import HIGH, LOW, STUB
 from kdstore.tree import search
 from kdstore.tree.cache import ROOT, Cache
-from kdstore.tree.job import Found, Job
+from kdstore.tree.query import Query, QueryResult
 from kdstore.tree.tree import Tree
 
 KINDS = ("descend", "leaf", "improve", "backtrack", "prune")  # in the order of the kernel's codes
@@ -86,7 +86,7 @@ def outline(cache: Cache, depth: int, slot: int = ROOT) -> Outline | None:
     )
 
 
-def trace(tree: Tree, job: Job) -> tuple[str, Found, int, list[Step]]:
+def trace(tree: Tree, job: Query) -> tuple[str, QueryResult, int, list[Step]]:
     """Run one query. Returns the method, the answer, the points scored, and the steps."""
     cache, scored = tree.cache, [0]
     before = set(cache.arena.node_meta["row"][cache.arena.nodes["axis"] > STUB].tolist())
@@ -97,7 +97,7 @@ def trace(tree: Tree, job: Job) -> tuple[str, Found, int, list[Step]]:
         return "scan", found, scored[-1], []
     record = kernels.Trace(np.empty(0, kernels.EVENT), np.ones(1, np.int64))
 
-    def walk(job: Job, goal: Goal, out: Answers) -> None:
+    def walk(job: Query, goal: KernelOptions, out: ResultArrays) -> None:
         scored.append(search.walk(cache, ROOT, job, goal, out, trace=record))
 
     while record.length[0] > len(record.events):
@@ -112,7 +112,7 @@ def trace(tree: Tree, job: Job) -> tuple[str, Found, int, list[Step]]:
             point = _point(cache, slot, event.lane)
             key = int(arena.ids[layout.first_place(arena, slot) + event.lane])
         else:
-            rdist = distance.rank_bound(rdist, job.gauge)
+            rdist = distance.rank_bound(rdist, job.params)
         loaded = kind != "improve" and axis != STUB and row != 0 and row not in before
         if loaded:
             before.add(row)
@@ -122,7 +122,7 @@ def trace(tree: Tree, job: Job) -> tuple[str, Found, int, list[Step]]:
             depth=arena.node_meta[slot].depth,
             axis=axis if axis >= 0 else None,
             point=None if point is None else tuple(point.tolist()),
-            distance=None if kind in ("descend", "leaf") else distance.report(rdist, job.form),
+            distance=None if kind in ("descend", "leaf") else distance.report(rdist, job.report_as),
             id=key,
             loaded=loaded,
         )

@@ -7,8 +7,8 @@ from kdstore.kernels.engine import Array
 from kdstore.kernels.ragged import offsets_of, runs
 from kdstore.tree import edit
 from kdstore.tree.cache import ROOT, Cache
-from kdstore.tree.job import FEW, NO_LIMIT, Found, Job
 from kdstore.tree.planner import Planner
+from kdstore.tree.query import FEW, NO_LIMIT, Query, QueryResult
 
 
 def _home_pieces(cache: Cache, pieces: list[int], queries: Array) -> Array:
@@ -29,22 +29,22 @@ def _home_pieces(cache: Cache, pieces: list[int], queries: Array) -> Array:
 def _tree_of(cache: Cache, slots: list[int]) -> Cache:
     """The own points of some inner nodes, as a tree by themselves."""
     tree = Cache(cache.shape, cache.budget + (64 << 20))
-    buffer = edit.new_pile(tree, None)
+    buffer = edit.new_buffer(tree, None)
     buffer.add(cache.own_points(slots))
     edit.insert(tree, buffer)
     return tree
 
 
-def solve(cache: Cache, job: Job) -> Found:
+def solve(cache: Cache, job: Query) -> QueryResult:
     """Go through the pieces and back. A query starts in its home piece, whose answer tells which
     others it can skip, so the way back loads little more than the leaves along the borders."""
     pieces, above = cache.partition()
     homes, top = _home_pieces(cache, pieces, job.queries), _tree_of(cache, above)
-    unreported, best = job._replace(form=distance.AS_IS), _BestSoFar(job)
+    unreported, best = job._replace(report_as=distance.AS_IS), _BestSoFar(job)
 
     def visit(tree: Cache, slot: int, rows: Array) -> None:
         bounds, work = np.empty(len(rows)), 20 * len(rows) * cache.shape.dims
-        distance.box_bounds(work, tree.arena.boxes[slot], job.queries, rows, job.gauge, bounds)
+        distance.box_bounds(work, tree.arena.boxes[slot], job.queries, rows, job.params, bounds)
         rows = rows[bounds <= best.limits[rows]]
         if len(rows):
             cache.make_room(min(tree.weight(slot), 16 * len(rows)), pieces)
@@ -58,20 +58,20 @@ def solve(cache: Cache, job: Job) -> Found:
         visit(cache, slot, (homes > number).nonzero()[0])
     visit(top, ROOT, np.arange(len(homes)))
     found = best.merge()
-    distance.report_all(5 * len(found.distances), found.distances, job.form)
+    distance.report_all(5 * len(found.distances), found.distances, job.report_as)
     return found
 
 
 class _BestSoFar:
     """The lists that pieces have given, merged whenever they hold twice what the answer can."""
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Query) -> None:
         self.job = job
         self.limits = np.broadcast_to(job.limits, len(job.queries)).copy()
         self._counts = np.zeros(len(job.queries), np.int64)  # the points held for each query
-        self._parts: list[tuple[Array, Found]] = []
+        self._parts: list[tuple[Array, QueryResult]] = []
 
-    def add(self, rows: Array, found: Found) -> None:
+    def add(self, rows: Array, found: QueryResult) -> None:
         """Take in the answers of one piece to the queries in `rows`."""
         if not self.job.k:
             self._counts[rows] += np.diff(found.offsets)
@@ -80,7 +80,7 @@ class _BestSoFar:
         if self._counts.sum() > 2 * np.minimum(self._counts, self.job.k).sum():
             self._keep(np.arange(len(self._counts)), self.merge())
 
-    def _keep(self, rows: Array, found: Found) -> None:
+    def _keep(self, rows: Array, found: QueryResult) -> None:
         """Tighten the limits by the lists that are full, and keep the points within them."""
         sizes = np.diff(found.offsets)
         full = sizes == self.job.k
@@ -92,11 +92,11 @@ class _BestSoFar:
         self._counts[rows] += counts
         self._parts.append((rows[counts > 0], found.take(kept, counts[counts > 0])))
 
-    def merge(self) -> Found:
+    def merge(self) -> QueryResult:
         """Give up the best k for each query. Only lists from several pieces need a sort."""
         job, counts = self.job, self._counts
         if not job.k:
-            return Found.of(offsets_of(counts), job.answers(0))
+            return QueryResult.of(offsets_of(counts), job.answers(0))
         sources = np.zeros_like(counts)
         for rows, _ in self._parts:
             sources[rows] += 1
@@ -114,11 +114,11 @@ class _BestSoFar:
 class _Lists:
     """One list for each query, of a known length, filled a part at a time."""
 
-    def __init__(self, job: Job, sizes: Array) -> None:
-        self.found = Found.of(offsets_of(sizes), job.answers(sizes.sum()))
+    def __init__(self, job: Query, sizes: Array) -> None:
+        self.found = QueryResult.of(offsets_of(sizes), job.answers(sizes.sum()))
         self._ends = self.found.offsets[:-1].copy()
 
-    def extend(self, rows: Array, part: Found, chosen: Array) -> None:
+    def extend(self, rows: Array, part: QueryResult, chosen: Array) -> None:
         """Add the `chosen` of the lists in `part`, which answer the queries in `rows`."""
         rows, sizes = rows[chosen], np.diff(part.offsets)[chosen]
         sources, places = runs(part.offsets[:-1][chosen], sizes), runs(self._ends[rows], sizes)
@@ -127,7 +127,7 @@ class _Lists:
             getattr(self.found, name)[places] = column[sources]
 
 
-def _nearest(found: Found, counts: Array) -> Found:
+def _nearest(found: QueryResult, counts: Array) -> QueryResult:
     """The nearest `counts[i]` of each unsorted list i, in order."""
     rdists, ranked = found.distances.copy(), np.arange(len(found.keys))
     sorting = order.sort_workspace()

@@ -4,11 +4,11 @@ import functools
 
 import numpy as np
 
-from kdstore.kernels.collect import Answers, Goal
+from kdstore.kernels.collect import KernelOptions, ResultArrays
 from kdstore.kernels.distance import SQUARES
 from kdstore.tree import search
 from kdstore.tree.cache import Cache
-from kdstore.tree.job import NO_LIMIT, Found, Job
+from kdstore.tree.query import NO_LIMIT, Query, QueryResult
 from kdstore.tree.sketch import Sketch
 
 SCAN_DIMS = 12  # with fewer axes than this, the tree wins on any data
@@ -41,10 +41,10 @@ class Planner:
         self.sketch, self._time_lost = None, 0.0
         self._scored.clear()
 
-    def choose(self, job: Job, bounded: bool, eager: bool = False) -> Sketch | None:
+    def choose(self, job: Query, bounded: bool, eager: bool = False) -> Sketch | None:
         """The sketch to scan for this job, if that beats walking. `eager` ignores its price."""
         cache, count, dims = self.cache, len(job.queries), self.cache.shape.dims
-        euclidean = job.gauge is None or (job.gauge.reduction == SQUARES and not job.gauge.p)
+        euclidean = job.params is None or (job.params.reduction == SQUARES and not job.params.p)
         if dims < SCAN_DIMS or not euclidean or bounded or not count:
             return None
         if self._version != cache.version:
@@ -66,7 +66,7 @@ class Planner:
             self.sketch, self._time_lost = Sketch(cache.gather(self.root), cache.shape.scale), 0.0
         return self.sketch if self.sketch and self.sketch.covers(job.queries) else None
 
-    def _probe(self, job: Job) -> float:
+    def _probe(self, job: Query) -> float:
         """How many points a walk scores for a query like these."""
         if _kind(job) in self._scored and (self.sketch or len(job.queries) < 500 * PROBES):
             return self._scored[_kind(job)]
@@ -78,7 +78,7 @@ class Planner:
             pass
         return self._scored[_kind(job)]
 
-    def _walk(self, job: Job, goal: Goal, out: Answers, bounded: bool) -> bool:
+    def _walk(self, job: Query, goal: KernelOptions, out: ResultArrays, bounded: bool) -> bool:
         """Walk, and note the cost. False if loading split the work so that it is unknown."""
         loaded = self.cache.loaded
         scored = search.walk(self.cache, self.root, job, goal, out, bounded)
@@ -87,12 +87,12 @@ class Planner:
             self._scored[_kind(job)] = scored / len(job.queries)
         return whole
 
-    def solve(self, job: Job, bounded: bool = False) -> Found:
+    def solve(self, job: Query, bounded: bool = False) -> QueryResult:
         sketch = self.choose(job, bounded)
         walk = functools.partial(self._walk, bounded=bounded)
         return search.solve(job, sketch.search if sketch else walk, self.size)
 
 
-def _kind(job: Job) -> int:
+def _kind(job: Query) -> int:
     """Jobs of one kind cost about the same: k of one size, or (-1) any radius."""
     return job.k.bit_length() if job.limits is NO_LIMIT else -1

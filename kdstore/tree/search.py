@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from kdstore.kernels import engine, search
-from kdstore.kernels.collect import Answers, Goal, SearchWorkspace, search_workspace
-from kdstore.kernels.distance import Gauge
+from kdstore.kernels.collect import KernelOptions, ResultArrays, SearchWorkspace, search_workspace
+from kdstore.kernels.distance import MetricParams
 from kdstore.kernels.engine import Array
 from kdstore.kernels.ragged import offsets_of, runs
 from kdstore.tree.cache import ROOT, Cache
-from kdstore.tree.job import FEW, NO_LIMIT, Found, Job
+from kdstore.tree.query import FEW, NO_LIMIT, Query, QueryResult
 
 SORT_FROM = 256  # fewer queries than this share too few leaves for their order to matter
 PART = 16384  # the most queries in one kernel call, so that Ctrl-C is heard
@@ -24,21 +24,21 @@ FIRST_ROWS = [np.arange(count) for count in range(HANDFUL + 1)]
 
 _local = threading.local()
 
-Method = Callable[[Job, Goal, Answers], Any]
+Method = Callable[[Query, KernelOptions, ResultArrays], Any]
 
 
 class Overflow(Exception):
     """The nodes that a search needs do not fit in the cache together."""
 
 
-def counts_first(job: Job, size: float) -> bool:
+def counts_first(job: Query, size: float) -> bool:
     """Whether counting all in the radius, of `size` points at most, costs less than finding k."""
     if job.k <= FEW or job.limits is NO_LIMIT:
         return job.k == 0
     return job.k * NEIGHBOR_COST >= size
 
 
-def solve(job: Job, method: Method, size: float) -> Found:
+def solve(job: Query, method: Method, size: float) -> QueryResult:
     """Lay out a job's answers, and have `method` fill them in from about `size` points.
 
     A radius may hold far fewer than k points, so a large k is given only the room that a count, or
@@ -49,7 +49,7 @@ def solve(job: Job, method: Method, size: float) -> Found:
         out = job.answers(0)
         method(job, job.goal(0), out)
         if k == 0:
-            return Found.of(offsets_of(out.counts), out)
+            return QueryResult.of(offsets_of(out.counts), out)
         return _fill(job, method, np.minimum(out.counts, k))
     if k > FEW and job.limits is not NO_LIMIT and count * k > SPARE_ROOM:
         trial = solve(job._replace(k=k // GROWTH), method, size)
@@ -61,20 +61,20 @@ def solve(job: Job, method: Method, size: float) -> Found:
     return _compact(np.arange(0, count * k + 1, k), out)
 
 
-def _fill(job: Job, method: Method, room: Array) -> Found:
+def _fill(job: Query, method: Method, room: Array) -> QueryResult:
     """Answer a job in which query i finds at most `room[i]` points."""
     offsets = offsets_of(room)
     out = job.answers(offsets[-1], offsets)
     if not offsets[-1]:
-        return Found.of(offsets, out)
+        return QueryResult.of(offsets, out)
     # With a k above every count, the kernel only appends points, and never has to choose.
     method(job, job.goal(min(job.k, max(int(room.max()), FEW) + 1)), out)
     return _compact(offsets, out)
 
 
-def _compact(offsets: Array, out: Answers) -> Found:
+def _compact(offsets: Array, out: ResultArrays) -> QueryResult:
     """What a kernel wrote, without the room that it left unused."""
-    found = Found.of(offsets, out)
+    found = QueryResult.of(offsets, out)
     if out.counts.sum() < offsets[-1]:
         return found.take(runs(offsets[:-1], out.counts), out.counts)
     return found
@@ -95,9 +95,9 @@ def workspace_for(k: int) -> SearchWorkspace:
     return _local.workspace
 
 
-def _axes(cache: Cache, gauge: Gauge | None) -> tuple[int, ...] | None:
+def _axes(cache: Cache, params: MetricParams | None) -> tuple[int, ...] | None:
     """Plain searches in 2-D and 3-D get a kernel of their own, which is a tenth quicker."""
-    return {2: (0, 1), 3: (0, 1, 2)}.get(cache.shape.dims) if gauge is None else None
+    return {2: (0, 1), 3: (0, 1, 2)}.get(cache.shape.dims) if params is None else None
 
 
 def _parts(rows: Array, workers: int) -> list[Array]:
@@ -125,9 +125,9 @@ def _in_tree_order(cache: Cache, root: int, queries: Array, rows: Array, workers
 def walk(
     cache: Cache,
     root: int,
-    job: Job,
-    goal: Goal,
-    out: Answers,
+    job: Query,
+    goal: KernelOptions,
+    out: ResultArrays,
     bounded: bool = False,
     trace: search.Trace | None = None,
 ) -> int:
@@ -141,10 +141,10 @@ def walk(
         out.counts[:] = 0
         rows = np.diff(out.offsets).nonzero()[0]
     steps = steps_per_query(cache, weight, goal.k)
-    axes = None if trace else _axes(cache, job.gauge)
+    axes = None if trace else _axes(cache, job.params)
 
     def answer(part: Array) -> int:
-        args = job.queries, part, job.limits, job.gauge, goal, workspace_for(goal.k), out, trace
+        args = job.queries, part, job.limits, job.params, goal, workspace_for(goal.k), out, trace
         return search.search(steps * len(rows), cache.arena, root, *args, axes)
 
     while True:
@@ -174,12 +174,14 @@ class Shortcut:
         self.workspace = search_workspace(FEW)
         self.kernels: dict[bool, Any] = {}  # by whether the metric is the plain one
 
-    def __call__(self, queries: Array, gauge: Gauge | None, goal: Goal, out: Answers) -> bool:
+    def __call__(
+        self, queries: Array, params: MetricParams | None, goal: KernelOptions, out: ResultArrays
+    ) -> bool:
         """Answer `queries`, float64 in C order. False if any of them needs a load."""
-        arena, axes = self.cache.arena, self.axes if gauge is None else None
+        arena, axes = self.cache.arena, self.axes if params is None else None
         rows = FIRST_ROWS[len(queries)]
-        args = arena, ROOT, queries, rows, NO_LIMIT, gauge, goal, self.workspace, out, None, axes
-        kernel = self.kernels.get(gauge is None)
+        args = arena, ROOT, queries, rows, NO_LIMIT, params, goal, self.workspace, out, None, axes
+        kernel = self.kernels.get(params is None)
         if kernel is None:
-            kernel = self.kernels[gauge is None] = search.search.bind(*args)
+            kernel = self.kernels[params is None] = search.search.bind(*args)
         return kernel(*args) >= 0

@@ -24,11 +24,11 @@ from typing import Any
 import numpy as np
 
 from kdstore.kernels import engine, scan
-from kdstore.kernels.collect import Answers, Goal
+from kdstore.kernels.collect import KernelOptions, ResultArrays
 from kdstore.kernels.engine import Array
 from kdstore.kernels.jit.lanes import LANES
-from kdstore.kernels.layout import Batch
-from kdstore.tree.job import Job
+from kdstore.kernels.layout import PointBatch
+from kdstore.tree.query import Query
 from kdstore.tree.search import workspace_for
 
 SAMPLE = 2048
@@ -110,7 +110,7 @@ def _choose_axes(sample: Array) -> Array | None:
 class Sketch:
     """A copy of some points, with their sketches."""
 
-    def __init__(self, points: Batch, scale: tuple[float, ...] | None) -> None:
+    def __init__(self, points: PointBatch, scale: tuple[float, ...] | None) -> None:
         self.points = points
         count, dims = points.coords.shape
         rows = np.random.default_rng(0).choice(count, min(count, SAMPLE), replace=False)
@@ -142,7 +142,7 @@ class Sketch:
         with np.errstate(over="ignore"):
             return bool(np.abs(self._centred(ends)).max() < REACH)
 
-    def search(self, job: Job, goal: Goal, out: Answers) -> int:
+    def search(self, job: Query, goal: KernelOptions, out: ResultArrays) -> int:
         """Answer a job. Returns how many points had to be measured."""
         count, size = len(job.queries), len(self.points.ids)
         work = count * (size + 200 * job.queries.shape[1])
@@ -169,7 +169,7 @@ class Sketch:
             shifts = squares * (1 - self.margin) - UNDERFLOW
             bounds = scan.Bounds(scores=scores, shifts=shifts, unit=self.unit)
             rows = np.arange(at, at + len(squares))
-            asked = job.queries, rows, job.limits, job.gauge, goal
+            asked = job.queries, rows, job.limits, job.params, goal
             workspace = workspace_for(goal.k)
             return scan.refine(work, self.points, bounds, *asked, workspace, local.scanning, out)
 

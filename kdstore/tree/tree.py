@@ -6,18 +6,18 @@ import sys
 import numpy as np
 
 from kdstore.kernels import engine
-from kdstore.kernels.distance import MAXIMUM, Gauge
+from kdstore.kernels.distance import MAXIMUM, MetricParams
 from kdstore.kernels.engine import Array
 from kdstore.kernels.layout import HIGH, LOW
 from kdstore.storage.nodes import NodeTable
 from kdstore.tree import pieces, search
-from kdstore.tree.cache import ROOT, Cache, Shape
-from kdstore.tree.job import FEW, NO_LIMIT, Found, Job
+from kdstore.tree.cache import ROOT, Cache, TreeSpec
 from kdstore.tree.planner import SCAN_DIMS, Planner
+from kdstore.tree.query import FEW, NO_LIMIT, Query, QueryResult
 
 
 class Tree:
-    def __init__(self, shape: Shape, budget: int, table: NodeTable | None = None) -> None:
+    def __init__(self, shape: TreeSpec, budget: int, table: NodeTable | None = None) -> None:
         self.cache = Cache(shape, budget, table)
         self.planner = Planner(self.cache, ROOT)
         self.shortcut = search.Shortcut(self.cache)
@@ -34,13 +34,13 @@ class Tree:
     def fits(self) -> bool:
         return self.cache.weight() <= max(self.cache.capacity, self.cache.piece)
 
-    def find(self, job: Job) -> Found:
+    def find(self, job: Query) -> QueryResult:
         count, k = len(job.queries), job.k
         if count <= search.HANDFUL and job.limits is NO_LIMIT and self.has_shortcut(k):
             out = job.answers(count * k)
-            done = self.shortcut(job.queries, job.gauge, job.goal(k), out)
+            done = self.shortcut(job.queries, job.params, job.goal(k), out)
             if done and min(out.counts.tolist()) == k:
-                return Found.of(np.arange(0, count * k + 1, k), out)
+                return QueryResult.of(np.arange(0, count * k + 1, k), out)
         if self.fits:
             return self.planner.solve(job)
         if 16 * len(job.queries) <= self.cache.piece:  # a few queries usually need little
@@ -58,8 +58,8 @@ class Tree:
         # The box is the Chebyshev unit ball, once each axis is scaled by half its side.
         centre = (low + high) / 2
         halves = np.maximum(np.maximum(high - centre, centre - low), 1e-300)
-        gauge = Gauge(reduction=MAXIMUM, scale=halves, p=0.0, euclidean_ratio=1.0)
-        return self.find(Job(centre[None], k=sys.maxsize, limits=np.ones(1), gauge=gauge)).keys
+        params = MetricParams(reduction=MAXIMUM, scale=halves, p=0.0, euclidean_ratio=1.0)
+        return self.find(Query(centre[None], k=sys.maxsize, limits=np.ones(1), params=params)).keys
 
     def trim(self, room: int = 0) -> None:
         """Get back within the budget, less `room`. A sketch is kept before the nodes it copies."""

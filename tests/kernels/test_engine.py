@@ -15,8 +15,8 @@ ROOTS = """
 import numpy as np
 from kdstore.kernels import distance
 doubles, singles = np.array([9.0]), np.array([16.0], "f4")
-distance.report_all(1e9, doubles, distance.ROOT)
-distance.report_all(1e9, singles, distance.ROOT)
+distance.report_all(1e9, doubles, distance.SQRT)
+distance.report_all(1e9, singles, distance.SQRT)
 print(doubles[0], singles[0], len(distance.report_all._compiled.stats.cache_misses))
 """
 
@@ -33,7 +33,7 @@ if os.fork() == 0:
     signal.alarm(100)
     squares = np.array([9.0])
     with sketch._one_blas_thread():
-        distance.report_all(1e9, squares, distance.ROOT)
+        distance.report_all(1e9, squares, distance.SQRT)
     print(squares[0], engine.mode, len(sketch._blas_users), flush=True)
     os._exit(0)
 forked.set()
@@ -44,7 +44,7 @@ BUSY = {
 def busy():
     with engine.setup_lock:
         started.set()
-        distance.report_all(1e9, np.ones(1), distance.ROOT)
+        distance.report_all(1e9, np.ones(1), distance.SQRT)
 """,
     "holding Numba's lock": """
 from numba.core.compiler_lock import global_compiler_lock

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 from kdstore.kernels import layout
-from kdstore.kernels.layout import NO_LABEL, Batch
+from kdstore.kernels.layout import NO_LABEL, PointBatch
 from kdstore.tree import codec, edit
-from kdstore.tree.cache import ROOT, Cache, Shape
+from kdstore.tree.cache import ROOT, Cache, TreeSpec
 
-SHAPE = Shape(dims=2, dtype=np.dtype("f8"), leaf_size=4, split="cycle", scale=None)
+SHAPE = TreeSpec(dims=2, dtype=np.dtype("f8"), leaf_size=4, split="cycle", scale=None)
 COORDS = [[1.0, 2.0], [3.0, 4.0]]
 SLOTS = np.array([ROOT])
 NAN = float("nan")
@@ -18,14 +18,14 @@ NAN = float("nan")
 
 def encoded(coords=COORDS, ids=(7, 8), labels=NO_LABEL, values=NAN):
     """A written tree, and its root's row."""
-    batch = Batch(
+    batch = PointBatch(
         coords=np.array(coords),
         ids=np.array(ids),
         labels=np.full(len(ids), labels, np.int32),
         values=np.full(len(ids), values),
     )
     cache = Cache(SHAPE, 1 << 20)
-    buffer = edit.new_pile(cache, None)
+    buffer = edit.new_buffer(cache, None)
     buffer.add(batch)
     edit.insert(cache, buffer)
     cache.flush()

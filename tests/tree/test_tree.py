@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 from kdstore.errors import DamagedError
-from kdstore.kernels.layout import LOW, Batch
+from kdstore.kernels.layout import LOW, PointBatch
 from kdstore.storage.nodes import NodeTable
 from kdstore.tree import audit, edit
-from kdstore.tree.cache import ROOT, Cache, Shape
-from kdstore.tree.job import Job
+from kdstore.tree.cache import ROOT, Cache, TreeSpec
+from kdstore.tree.query import Query
 from kdstore.tree.tree import Tree
 
 ROOMY, TIGHT = 1 << 26, 1 << 14  # budgets, in bytes
@@ -18,15 +18,19 @@ class Model:
     """A tree, and the points that it should hold."""
 
     def __init__(self, leaf_size, budget=ROOMY):
-        shape = Shape(dims=3, dtype=np.dtype("f8"), leaf_size=leaf_size, split="range", scale=None)
+        shape = TreeSpec(
+            dims=3, dtype=np.dtype("f8"), leaf_size=leaf_size, split="range", scale=None
+        )
         self.tree = Tree(shape, budget, NodeTable.scratch())
         self.rng = np.random.default_rng(leaf_size)
         self.coords, self.ids = np.empty((0, 3)), np.empty(0, np.int64)
         self.next_id = 0
 
     def apply(self, change, coords, ids):
-        buffer = edit.new_pile(self.tree.cache, None)
-        buffer.add(Batch(coords=coords, ids=ids, labels=(ids % 5).astype("i4"), values=ids / 2))
+        buffer = edit.new_buffer(self.tree.cache, None)
+        buffer.add(
+            PointBatch(coords=coords, ids=ids, labels=(ids % 5).astype("i4"), values=ids / 2)
+        )
         change(self.tree.cache, buffer)
 
     def insert(self, count, offset=0):
@@ -42,7 +46,7 @@ class Model:
 
     def assert_finds(self, k, limit=None, queries=6):
         queries = self.rng.integers(-2, 14, (queries, 3)).astype(float)
-        job = Job(queries, k, labels=True, values=True)
+        job = Query(queries, k, labels=True, values=True)
         found = self.tree.find(job if limit is None else job._replace(limits=np.array([limit])))
         for i, query in enumerate(queries):
             rdists = ((self.coords - query) ** 2).sum(axis=1)

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from kdstore.kernels import engine
-from kdstore.kernels.collect import ANY, Answers, Goal
-from kdstore.kernels.distance import AS_IS, FARTHEST, Gauge
+from kdstore.kernels.collect import ANY, KernelOptions, ResultArrays
+from kdstore.kernels.distance import AS_IS, FARTHEST, MetricParams
 from kdstore.kernels.engine import Array
 from kdstore.kernels.ragged import offsets_of
 
@@ -15,23 +15,23 @@ NO_LIMIT = np.array([FARTHEST])
 NO_OFFSETS = np.empty(0, np.int64)
 
 
-class Job(NamedTuple):
+class Query(NamedTuple):
     queries: Array
     k: int  # the most points wanted for each query; 0 only counts
     limits: Array = NO_LIMIT  # the largest rdist wanted: one for all, or one for each
-    gauge: Gauge | None = None
-    form: int = AS_IS
+    params: MetricParams | None = None
+    report_as: int = AS_IS
     need: int = ANY
     labels: bool = False  # whether to capture label codes
     values: bool = False
     workers: int | None = None
 
-    def part(self, rows: Array, limits: Array) -> "Job":
+    def part(self, rows: Array, limits: Array) -> "Query":
         return self._replace(queries=self.queries[rows], limits=limits)
 
-    def answers(self, size: int, offsets: Array = NO_OFFSETS) -> Answers:
+    def answers(self, size: int, offsets: Array = NO_OFFSETS) -> ResultArrays:
         """Room for a kernel to write `size` points."""
-        return Answers(
+        return ResultArrays(
             offsets=offsets,
             counts=np.empty(len(self.queries), np.int64),
             distances=np.empty(size),
@@ -40,8 +40,8 @@ class Job(NamedTuple):
             values=np.empty(size * self.values),
         )
 
-    def goal(self, k: int) -> Goal:
-        return Goal(k=k, need=self.need, form=self.form)
+    def goal(self, k: int) -> KernelOptions:
+        return KernelOptions(k=k, need=self.need, report_as=self.report_as)
 
     def threads(self, work: float) -> int:
         """How many threads are worth waking for about `work` uncompiled steps."""
@@ -50,7 +50,7 @@ class Job(NamedTuple):
         return self.workers or (engine.cores() if work > 1e6 else 1)
 
 
-class Found(NamedTuple):
+class QueryResult(NamedTuple):
     """Query i's points are `offsets[i]:offsets[i + 1]` of the other arrays, nearest first.
 
     Labels and values that were not captured are empty. So is all but `offsets` after a count.
@@ -63,7 +63,7 @@ class Found(NamedTuple):
     values: Array
 
     @classmethod
-    def of(cls, offsets: Array, out: Answers) -> "Found":
+    def of(cls, offsets: Array, out: ResultArrays) -> "QueryResult":
         """The arrays that a kernel wrote, cut at `offsets`."""
         return cls(
             offsets=offsets,
@@ -78,7 +78,7 @@ class Found(NamedTuple):
         names = "distances", "keys", "labels", "values"
         return {name: getattr(self, name) for name in names if len(getattr(self, name))}
 
-    def take(self, picks: Array, counts: Array) -> "Found":
+    def take(self, picks: Array, counts: Array) -> "QueryResult":
         """The points that `picks` indexes, as lists of these lengths."""
         picked = {name: column[picks] for name, column in self.columns().items()}
         return self._replace(offsets=offsets_of(counts), **picked)

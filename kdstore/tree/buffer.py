@@ -8,22 +8,22 @@ import numpy as np
 
 from kdstore.errors import StorageError
 from kdstore.kernels.engine import Array
-from kdstore.kernels.layout import Batch
+from kdstore.kernels.layout import PointBatch
 
 BATCH_OVERHEAD = 16  # what the arrays of one batch cost, in points
 
 
-def pick(batch: Batch, rows: Any) -> Batch:
+def pick(batch: PointBatch, rows: Any) -> PointBatch:
     """Some rows of a batch: a slice, or an array of their numbers."""
     if isinstance(rows, slice):
-        return Batch(*(column[rows] for column in batch))
-    return Batch(*(column.take(rows, axis=0) for column in batch))
+        return PointBatch(*(column[rows] for column in batch))
+    return PointBatch(*(column.take(rows, axis=0) for column in batch))
 
 
-def join(batches: list[Batch]) -> Batch:
+def join(batches: list[PointBatch]) -> PointBatch:
     if len(batches) == 1:
         return batches[0]
-    return Batch(*map(np.concatenate, zip(*batches, strict=True)))
+    return PointBatch(*map(np.concatenate, zip(*batches, strict=True)))
 
 
 class SpillBuffer:
@@ -32,12 +32,12 @@ class SpillBuffer:
     def __init__(self, limit: int, folder: str | None) -> None:
         self.limit, self.folder = limit, folder
         self.size = 0
-        self._batches: list[Batch] = []
+        self._batches: list[PointBatch] = []
         self._held = 0
         self._file: IO[bytes] | None = None
         self._record: Any = None
 
-    def add(self, batch: Batch) -> None:
+    def add(self, batch: PointBatch) -> None:
         self._batches.append(batch)
         self.size += len(batch.ids)
         self._held += len(batch.ids) + BATCH_OVERHEAD
@@ -50,7 +50,7 @@ class SpillBuffer:
         try:
             self._file = self._file or tempfile.TemporaryFile(dir=self.folder)  # noqa: SIM115
             for batch in self._batches:
-                columns = list(zip(Batch._fields, batch, strict=True))
+                columns = list(zip(PointBatch._fields, batch, strict=True))
                 self._record = np.dtype([(name, c.dtype, c.shape[1:]) for name, c in columns])
                 records = np.empty(len(batch.ids), self._record)
                 for name, column in columns:
@@ -66,17 +66,17 @@ class SpillBuffer:
         self._file.seek(start * self._record.itemsize)
         return self._file.read(count * self._record.itemsize)
 
-    def _batch(self, data: bytes) -> Batch:
+    def _batch(self, data: bytes) -> PointBatch:
         records = np.frombuffer(data, self._record)
-        return Batch(*(records[name].copy() for name in Batch._fields))
+        return PointBatch(*(records[name].copy() for name in PointBatch._fields))
 
-    def sample(self, count: int) -> Batch:
+    def sample(self, count: int) -> PointBatch:
         """Points from all over a buffer that is past its limit."""
         self._spill()
         rows: Array = np.random.default_rng(0).choice(self.size, min(count, self.size), False)
         return self._batch(b"".join(self._read(row, 1) for row in sorted(rows.tolist())))
 
-    def drain(self, size: int) -> Iterator[Batch]:
+    def drain(self, size: int) -> Iterator[PointBatch]:
         """Give up the points: all at once if they are in memory, else `size` at a time."""
         if self._file:
             self._spill()
