@@ -17,9 +17,9 @@ from kdstore.errors import (
     StorageError,
     UnknownIdError,
 )
-from kdstore.store.filters import Field
 from kdstore.store.results import Explanation, NeighborLists, Neighbors, Pairs, Records
 from kdstore.store.store import Store, create, open, restore
+from kdstore.store.validation.filters import Field
 
 __version__ = "0.1.0"
 

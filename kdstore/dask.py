@@ -19,7 +19,7 @@ import kdstore
 from kdstore.errors import ExistsError, InputError, RowError, StateError, require
 from kdstore.learning.source import Options, SearchOptions, Settings
 from kdstore.shards import MANIFEST, Hits, Shards
-from kdstore.store import rules, validate
+from kdstore.store.validation import arguments, rules
 from kdstore.typing import Labels, Values
 
 if not TYPE_CHECKING:
@@ -57,7 +57,7 @@ def nearest(
     gives k rows for each query, under the query's index: rank, id, distance, label and value.
     """
     with _open(_path(source)) as store:
-        width = min(validate.count("k", k), store.size(options.get("where")))
+        width = min(arguments.count("k", k), store.size(options.get("where")))
         labelled = store.count_with("label") == len(store)
         ids = object if store.id_type == "text" else np.int64
         labels = np.int64 if store.label_type == "int" and labelled else object
@@ -242,7 +242,7 @@ def _refuse_shared_ids(paths: list[str], id_types: set[str]) -> None:
     shared = counts[counts > 1].map_partitions(pd.Series.head, 1).compute()
     if len(shared):
         raise InputError(
-            f"the id {validate.brief(shared.index[0])} is in more than one partition. "
+            f"the id {arguments.brief(shared.index[0])} is in more than one partition. "
             "Give each point its own id, or leave out ids"
         )
 

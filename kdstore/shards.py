@@ -15,8 +15,8 @@ from kdstore.kernels.engine import Array
 from kdstore.kernels.ragged import offsets_of
 from kdstore.learning import Scores, prediction
 from kdstore.learning.source import Options, Rule, Scope, SearchOptions, Voters
-from kdstore.store import filters, inputs, rules, validate
-from kdstore.store.lexicon import word_array
+from kdstore.store.dictionary import item_array
+from kdstore.store.validation import arguments, arrays, filters, rules
 from kdstore.typing import (
     FloatArray,
     IdType,
@@ -159,7 +159,7 @@ class Shards:
     def classes(self) -> LabelArray:
         """The labels in use, sorted."""
         labels = {label for store in self.stores for label in store.classes.tolist()}
-        return word_array(sorted(labels), self.label_type)
+        return item_array(sorted(labels), self.label_type)
 
     def size(self, where: Where = None) -> int:
         """How many points match."""
@@ -199,7 +199,7 @@ class Shards:
     ) -> Hits[Array]:
         """As `Store.nearest`. A query skips each shard whose box lies beyond its k-th best."""
         points, single = self.check_queries(q)
-        k = validate.count("k", k)
+        k = arguments.count("k", k)
         offsets, hits = self._search(points, k, None, p, where, workers)
         width = offsets[1] if len(points) else min(k, self.size(where))
         return hits if single else Hits(*(column.reshape(len(points), width) for column in hits))
@@ -229,8 +229,8 @@ class Shards:
     ) -> Hits[Array] | HitLists:
         """As `Store.within`. A query skips each shard whose box lies beyond its radius."""
         points, single = self.check_queries(q)
-        limit = None if limit is None else validate.count("limit", limit)
-        radii = np.array([*map(validate.radius, inputs.items("radii", radius, len(points)))])
+        limit = None if limit is None else arguments.count("limit", limit)
+        radii = np.array([*map(arguments.radius, arrays.items("radii", radius, len(points)))])
         offsets, hits = self._search(points, limit, radii, p, where, workers)
         if single:
             return hits
@@ -298,7 +298,7 @@ class Shards:
         names = [*classes.tolist(), None]  # the code -1 is no label
 
         def decode(found: Array) -> Array:
-            return word_array([names[code] for code in found.tolist()], self.label_type)
+            return item_array([names[code] for code in found.tolist()], self.label_type)
 
         targets = codes.astype(np.int32) if scope.target == "label" else hits.values
         return Voters(offsets, hits.distances, hits.ids, targets, decode)
@@ -351,7 +351,7 @@ class Shards:
                     merger.add(shard, rows, found)
             offsets, best = merger.best()
         distances = boxes[0].report(best["sum"], p) if boxes else np.empty(0)
-        labels = word_array(best["label"].tolist(), self.label_type)
+        labels = item_array(best["label"].tolist(), self.label_type)
         return offsets, Hits(best["id"].copy(), distances, labels, best["value"].copy())
 
     def _filtered(self, where: Where) -> list[tuple[kdstore.Store, Where]]:
@@ -371,7 +371,7 @@ class Shards:
             except InputError:
                 # The shard has no cell that compares with the operand, so only a gap can match.
                 name, op, operand = condition
-                operands = inputs.items("operands", operand, None)
+                operands = arrays.items("operands", operand, None)
                 if op not in ("==", "in") or not any(item is None for item in operands):
                     return _NO_POINT
                 seen = filters.resolve_field(name, fields, {}, self.axes).key in own

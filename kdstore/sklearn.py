@@ -11,8 +11,8 @@ import kdstore
 from kdstore.errors import InputError, require
 from kdstore.kernels.engine import Array
 from kdstore.metrics import ORDERS
-from kdstore.store import validate
-from kdstore.store.rules import checked_weights
+from kdstore.store.validation import arguments
+from kdstore.store.validation.rules import checked_weights
 from kdstore.typing import FloatArray, IdArray, Metric, Points, Weights
 
 if not TYPE_CHECKING:
@@ -136,7 +136,7 @@ class _KNeighbors(BaseEstimator):
         raise NotImplementedError
 
     def _start(self, X: Array) -> None:
-        validate.count("n_neighbors", self.n_neighbors)
+        arguments.count("n_neighbors", self.n_neighbors)
         checked_weights(self.weights)
         if self.metric == "haversine" and np.abs(X[:, 0]).max() <= np.pi / 2:
             warnings.warn(
@@ -171,7 +171,7 @@ class _KNeighbors(BaseEstimator):
                 "set it back, or fit again"
             )
         workers = None if self.n_jobs is None else effective_n_jobs(self.n_jobs)
-        k = validate.count("n_neighbors", self.n_neighbors)
+        k = arguments.count("n_neighbors", self.n_neighbors)
         return {"k": k, "weights": self.weights, "p": p, "workers": workers}
 
 

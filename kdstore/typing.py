@@ -5,7 +5,8 @@ apart. An array whose shape the type checker doesn't know fits both and takes th
 so `Points`, which it more often is, goes before `Point`.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Literal, Protocol, TypeAlias, TypeVar
 
 import numpy as np
@@ -40,6 +41,7 @@ class Table(Protocol):
 
 
 Number: TypeAlias = float | np.integer | np.floating
+Numbers: TypeAlias = Column[Number]
 Point: TypeAlias = Sequence[Number] | Mapping[str, Number] | np.ndarray[tuple[int], np.dtype]
 Points: TypeAlias = Sequence[Point] | np.ndarray[tuple[int, int], np.dtype] | Table
 
@@ -55,6 +57,9 @@ Metas: TypeAlias = Sequence[Meta | None] | NDArray[np.void] | Table
 # (field, op, operand). A list of conditions that is built before the call has the type
 # list[tuple[str, str, object]], so nothing narrower would let it through.
 Where: TypeAlias = Sequence[tuple[str, str, object]] | None
+
+StrPath: TypeAlias = str | os.PathLike[str]
+Progress: TypeAlias = Callable[[int, int], object] | None  # is told (done, total)
 
 # What results hold
 Json: TypeAlias = "bool | int | float | str | list[Json] | dict[str, Json] | None"

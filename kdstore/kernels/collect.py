@@ -234,32 +234,32 @@ def keep_group(
 def finish(
     workspace: SearchWorkspace,
     points: Any,
-    goal: KernelOptions,
+    options: KernelOptions,
     size: int,
     query: int,
     out: ResultArrays,
 ) -> None:
     """Write out one query's answer. `points` has `ids`, `labels` and `values` by place."""
-    if goal.k > LANES:
-        if size > max(goal.k, SHORT):
+    if options.k > LANES:
+        if size > max(options.k, SHORT):
             select(
                 workspace.rdists,
                 workspace.places,
                 points.ids,
                 0,
                 size,
-                goal.k - 1,
+                options.k - 1,
                 workspace.sorting,
             )
-            size = goal.k
+            size = options.k
         sort(workspace.rdists, workspace.places, points.ids, 0, size, workspace.sorting)
-    out.counts[query] = min(size, goal.k) if goal.k else size
-    at = out.offsets[query] if len(out.offsets) else query * goal.k
+    out.counts[query] = min(size, options.k) if options.k else size
+    at = out.offsets[query] if len(out.offsets) else query * options.k
     assume(at >= 0)
-    for i in range(min(size, goal.k)):
+    for i in range(min(size, options.k)):
         place = workspace.places[i]
         assume(place >= 0)
-        out.distances[at + i] = report(workspace.rdists[i], goal.report_as)
+        out.distances[at + i] = report(workspace.rdists[i], options.report_as)
         out.ids[at + i] = points.ids[place]
         if len(out.labels):
             out.labels[at + i] = points.labels[place]

@@ -8,7 +8,7 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any, TypeVar
 
@@ -48,19 +48,26 @@ class Kernel:
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function = function
         self._compiled: Any = None
+        self._entries: dict[Hashable, Callable[..., Any]] = {}
 
     def __call__(self, work: float, *args: Any) -> Any:
         if compiles(work) and (self._compiled or self._compile()):
             return self._compiled(*args)
         return self._interpret(*args)
 
-    def bind(self, *args: Any) -> Callable[..., Any]:
-        """The machine code for arguments of exactly these types. It checks no types itself."""
-        if not self._compile():
-            return self._interpret
-        from kdstore.kernels.jit import compiler
+    def typed(self, types: Hashable, work: float, *args: Any) -> Any:
+        """Call without Numba's look at every argument, which costs more than a small job.
 
-        return compiler.entry_point(self._compiled, args)
+        Calls with equal `types` must have arguments of exactly the same types and layouts.
+        """
+        if not (compiles(work) and (self._compiled or self._compile())):
+            return self._interpret(*args)
+        entry = self._entries.get(types)
+        if entry is None:
+            from kdstore.kernels.jit import compiler
+
+            entry = self._entries[types] = compiler.entry_point(self._compiled, args)
+        return entry(*args)
 
     def _interpret(self, *args: Any) -> Any:
         global _spent

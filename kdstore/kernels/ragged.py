@@ -7,6 +7,8 @@ from kdstore.kernels.engine import Array
 
 def offsets_of(counts: Array) -> Array:
     """Where each list starts, and where the last one ends."""
+    if len(counts) == 1:
+        return np.array([0, counts.item()])
     offsets = np.zeros(len(counts) + 1, np.int64)
     np.cumsum(counts, out=offsets[1:])
     return offsets

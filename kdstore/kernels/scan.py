@@ -113,7 +113,7 @@ def refine(
     rows: Array,
     limits: Array,
     params: MetricParams | None,
-    goal: KernelOptions,
+    options: KernelOptions,
     workspace: SearchWorkspace,
     scanning: ScanWorkspace,
     out: ResultArrays,
@@ -129,10 +129,13 @@ def refine(
         query, radius = queries[row], limits[row if len(limits) > 1 else 0]
         limit, size, left = radius, 0, 0
         clear_best(workspace)
-        floor, upto = -np.inf, first_threshold(scores, goal.k, points, scanning, workspace.sorting)
+        floor, upto = (
+            -np.inf,
+            first_threshold(scores, options.k, points, scanning, workspace.sorting),
+        )
         for _ in range(2):
             upto = min(upto, limit / bounds.unit - shift, 1e38)
-            picked = list_candidates(scores, floor, upto, points, goal.need, scanning)
+            picked = list_candidates(scores, floor, upto, points, options.need, scanning)
             for j in range(picked):
                 place = scanning.picks[j]
                 for axis in range(0, dims if j + 1 < picked else 0, line):
@@ -146,7 +149,7 @@ def refine(
                     scanning.keys[left], scanning.rdists[left] = place, rdist * (1 - ROUNDING)
                     left += 1
                 if most <= limit:
-                    size, limit = keep(workspace, points.ids, goal.k, size, limit, most, place)
+                    size, limit = keep(workspace, points.ids, options.k, size, limit, most, place)
             floor, upto = upto, np.inf
         size = 0
         clear_best(workspace)
@@ -155,6 +158,6 @@ def refine(
                 place = int(scanning.keys[j])
                 rdist = point_rdist(points.coords[place], query, params)
                 if rdist <= limit:
-                    size, limit = keep(workspace, points.ids, goal.k, size, limit, rdist, place)
-        finish(workspace, points, goal, size, row, out)
+                    size, limit = keep(workspace, points.ids, options.k, size, limit, rdist, place)
+        finish(workspace, points, options, size, row, out)
     return measured

@@ -47,7 +47,7 @@ AHEAD = 8  # how many queries ahead to prefetch
 ABREAST = 32  # how many queries are routed together
 
 
-class Trace(NamedTuple):
+class EventLog(NamedTuple):
     """What a traversal did. `length[0]` counts on after `events` is full."""
 
     events: Array
@@ -55,7 +55,7 @@ class Trace(NamedTuple):
 
 
 @helper
-def log_step(trace: Trace | None, kind: int, slot: int, lane: int, rdist: float) -> None:
+def log_step(trace: EventLog | None, kind: int, slot: int, lane: int, rdist: float) -> None:
     if trace is not None:
         if trace.length[0] < len(trace.events):
             event = trace.events[trace.length[0]]
@@ -109,15 +109,15 @@ def score(
     slot: int,
     query: Array,
     params: MetricParams | None,
-    goal: KernelOptions,
+    options: KernelOptions,
     workspace: SearchWorkspace,
     size: int,
     limit: float,
-    trace: Trace | None,
+    trace: EventLog | None,
 ) -> tuple[int, float]:
     """Measure a node's own points, and keep the near ones. Returns the new size and limit."""
-    node, k = arena.nodes[slot], goal.k
-    plain = goal.need == ANY and not is_prefilter(params)
+    node, k = arena.nodes[slot], options.k
+    plain = options.need == ANY and not is_prefilter(params)
     for base in range(0, node.count, GROUP):
         reach = rdist_limit(limit, params)
         if node.axis >= 0:
@@ -139,7 +139,9 @@ def score(
             hits &= hits - 1
             place, rdist = first_place(arena, slot) + lane, workspace.group[lane - base]
             if not plain:
-                if rdist > rdist_limit(limit, params) or not is_eligible(arena, place, goal.need):
+                if rdist > rdist_limit(limit, params) or not is_eligible(
+                    arena, place, options.need
+                ):
                     continue
                 rdist = minkowski(arena, slot, lane, query, rdist, params)
             if rdist <= limit:
@@ -175,10 +177,10 @@ def walk(
     slot: int,
     query: Array,
     params: MetricParams | None,
-    goal: KernelOptions,
+    options: KernelOptions,
     workspace: SearchWorkspace,
     limit: float,
-    trace: Trace | None,
+    trace: EventLog | None,
 ) -> tuple[int, int]:
     """Search one subtree. Returns the points kept, or -1 after a stub, and the points scored."""
     size = top = scored = 0
@@ -205,7 +207,7 @@ def walk(
         if node.axis == STUB:
             arena.wanted[slot] = True
             complete = False
-            if size < goal.k:  # with no bound yet, going on would ask for every far child
+            if size < options.k:  # with no bound yet, going on would ask for every far child
                 return -1, scored
             slot = -1
         far = -1
@@ -214,14 +216,16 @@ def walk(
                 if far < 0:
                     log_step(trace, VISIT, slot, 0, 0.0)
                 scored += arena.nodes[slot].count
-                size, limit = score(arena, slot, query, params, goal, workspace, size, limit, trace)
+                size, limit = score(
+                    arena, slot, query, params, options, workspace, size, limit, trace
+                )
             reach = rdist_limit(limit, params)
             if far >= 0:
                 bound, beaten = workspace.bounds[top], False
                 if arena.nodes[far].axis != STUB:
                     bound = box_rdist(arena.boxes[far], query, params)
                     if bound == reach and not is_prefilter(params):
-                        beaten = loses_ties(arena, far, workspace, goal.k, size, bound)
+                        beaten = loses_ties(arena, far, workspace, options.k, size, bound)
                 if bound <= reach and not beaten:
                     slot = far
                     break
@@ -244,10 +248,10 @@ def search(
     rows: Array,
     limits: Array,
     params: MetricParams | None,
-    goal: KernelOptions,
+    options: KernelOptions,
     workspace: SearchWorkspace,
     out: ResultArrays,
-    trace: Trace | None,
+    trace: EventLog | None,
     axes: tuple[int, ...] | None,
 ) -> int:
     """Answer `queries[rows]` from one subtree. Returns the points scored, or -1 after a stub.
@@ -259,27 +263,27 @@ def search(
         assume(queries.shape[1] == len(axes))
         assume(arena.boxes.shape[2] == len(axes))
     assume(arena.boxes.shape[1] == 3)
-    assume(goal.k >= 0)
+    assume(options.k >= 0)
     assume(arena.width > 0)
     scored, complete = 0, True
     for i in range(len(rows)):
         if i + AHEAD < len(rows):  # the rows come in tree order, so they are scattered in memory
             later = rows[i + AHEAD]
             prefetch(queries, later * queries.shape[1])
-            prefetch(out.distances, later * goal.k)
-            prefetch(out.ids, later * goal.k)
-            prefetch(out.distances, later * goal.k + goal.k - 1)
-            prefetch(out.ids, later * goal.k + goal.k - 1)
+            prefetch(out.distances, later * options.k)
+            prefetch(out.ids, later * options.k)
+            prefetch(out.distances, later * options.k + options.k - 1)
+            prefetch(out.ids, later * options.k + options.k - 1)
             prefetch(out.counts, later)
         row = rows[i]
         assume(row >= 0)
         limit = limits[row if len(limits) > 1 else 0]
-        size, work = walk(arena, root, queries[row], params, goal, workspace, limit, trace)
+        size, work = walk(arena, root, queries[row], params, options, workspace, limit, trace)
         scored += work
         if size < 0:
             out.counts[row], complete = -1, False
         else:
-            finish(workspace, arena, goal, size, row, out)
+            finish(workspace, arena, options, size, row, out)
     return scored if complete else -1
 
 

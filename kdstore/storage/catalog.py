@@ -127,8 +127,8 @@ def _labels_to_text() -> Any:
     return sa.update(labels).values(label=sa.cast(labels.c.label, sa.Text))
 
 
-def labels_of(db: Database, codes: list[int]) -> list[tuple[int, Any]]:
-    return db.run(_labels_by("code"), [json.dumps(codes)])
+def labels_of(db: Database, codes: list[int]) -> dict[int, Any]:
+    return dict(db.run(_labels_by("code"), [json.dumps(codes)]))
 
 
 def codes_of(db: Database, names: list[Any]) -> dict[Any, int]:
@@ -139,13 +139,13 @@ def add_labels(db: Database, codes: dict[Any, int]) -> None:
     db.run_many(_replace(labels), [(code, label, 0) for label, code in codes.items()])
 
 
-def labels_in_use(db: Database) -> list[tuple[int, Any, int]]:
-    """(code, label, uses), in the order of the labels."""
-    return db.run(_labels_in_use())
+def label_uses(db: Database) -> dict[Any, int]:
+    """How many points have each label that is in use, in the order of the labels."""
+    return {label: uses for _, label, uses in db.run(_labels_in_use())}
 
 
-def count_uses(db: Database, changes_and_labels: Iterable[tuple[int, Any]]) -> None:
-    db.run_many(_count_uses(), changes_and_labels)
+def count_uses(db: Database, changes: dict[Any, int]) -> None:
+    db.run_many(_count_uses(), [(change, label) for label, change in changes.items() if change])
 
 
 def clear_uses(db: Database) -> None:

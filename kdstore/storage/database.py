@@ -275,6 +275,16 @@ class Database:
         self._begin("BEGIN IMMEDIATE", self.timeout)
         self._changes = self.connection.total_changes
 
+    def savepoint(self, depth: int) -> None:
+        self.run(f"SAVEPOINT level{depth}")
+
+    def release_savepoint(self, depth: int) -> None:
+        self.maintain(f"RELEASE level{depth}")
+
+    def rollback_to(self, depth: int) -> None:
+        self.maintain(f"ROLLBACK TO level{depth}")
+        self.release_savepoint(depth)
+
     @property
     def aborted(self) -> bool:
         """Whether the open transaction is gone. SQLite ends one itself when the disk is full."""

@@ -118,6 +118,8 @@ def backup(db: Database, path: Path) -> None:
 @contextlib.contextmanager
 def _sound_backup(path: str) -> Iterator[Database]:
     """A snapshot of a backup, in the current format."""
+    if not os.path.exists(path):
+        raise errors.NotFoundError(f"the backup {path} is not there. Check the path")
     with contextlib.closing(connect(path, True, 30, 0)) as source, source.lock.mutex:
         source.refresh()
         catalog.read_state(source)

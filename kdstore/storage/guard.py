@@ -42,7 +42,7 @@ class FileGuard:
         self._gone = True
         return errors.StateError(
             f"{self.path} was replaced or removed while this handle had it open. Close the handle "
-            "and open the store again. To put a backup in its place, use restore"
+            "and open the store again. To put a backup in its place, use `kdstore restore`"
         )
 
     def _modified_at(self) -> int:

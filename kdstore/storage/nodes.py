@@ -3,6 +3,7 @@
 import json
 import struct
 import zlib
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -86,11 +87,15 @@ def _depth() -> Any:
 
 
 class NodeTable:
-    """Reads and writes node rows. `state` is the owner's; ids come from it and are never reused."""
+    """Reads and writes node rows. Their ids come from the owner's state, and are never reused."""
 
-    def __init__(self, db: Database, state: State) -> None:
-        self.db, self.state = db, state
+    def __init__(self, db: Database, get_state: Callable[[], State]) -> None:
+        self.db, self._get_state = db, get_state
         self.written = 0
+
+    @property
+    def state(self) -> State:
+        return self._get_state()
 
     @classmethod
     def scratch(cls) -> "NodeTable":
@@ -98,7 +103,8 @@ class NodeTable:
         db = Database(TEMPORARY)
         db.begin_write()
         db.run(*schema.definition(nodes))
-        return cls(db, State())
+        state = State()
+        return cls(db, lambda: state)
 
     def damaged(self, what: str) -> errors.DamagedError:
         return errors.DamagedError(

@@ -74,7 +74,8 @@ def pick(columns: Columns, rows: Sequence[int]) -> Columns:
     return {name: [items[i] for i in rows] for name, items in columns.items()}
 
 
-def insert(db: Database, columns: Columns) -> None:
+def insert(db: Database, columns: Columns, stamp: int) -> None:
+    columns = {**columns, "stamp": [stamp] * len(columns["id"])}
     names = _in_table_order(*columns)
     width, count = len(names), len(columns["id"])
     whole = count - count % ROWS_A_STATEMENT if count >= 8 * ROWS_A_STATEMENT else 0
@@ -190,6 +191,6 @@ def count(db: Database, where: Sequence[Condition]) -> int:
     return db.run(sql, [*parameters, LOWEST_ID, HIGHEST_ID, 1])[0][0]
 
 
-def widen(db: Database, ids: bool, stamp: int) -> None:
-    """Turn every id, or every label, into text."""
-    db.run(_to_text(*(("name", "id") if ids else ("label", "label"))), [stamp])
+def widen(db: Database, target: str, source: str, stamp: int) -> None:
+    """Set a column to another, as text."""
+    db.run(_to_text(target, source), [stamp])

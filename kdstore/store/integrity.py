@@ -15,11 +15,10 @@ from kdstore.kernels.engine import Array
 from kdstore.kernels.layout import NO_LABEL, PointBatch, empty_batch
 from kdstore.metrics import Space
 from kdstore.storage import catalog, files, points
-from kdstore.storage.catalog import State
-from kdstore.storage.database import Database
 from kdstore.storage.points import HIGHEST_ID, Columns
-from kdstore.store import inputs, meta
-from kdstore.store.validate import brief
+from kdstore.store.session import Session
+from kdstore.store.validation import arrays, meta
+from kdstore.store.validation.arguments import brief
 from kdstore.tree.buffer import join, pick
 
 BUCKETS = 1 << 16
@@ -76,16 +75,16 @@ def check_types(rows: Columns, label_type: str | None) -> None:
     """Raise RowError for a label or value that another program has left, of the wrong type."""
     label = {"int": int, "text": str, None: None}[label_type]
     for name, kind in (("label", label), ("value", float)):
-        if not set(map(type, rows[name])) <= {kind, type(None)}:
+        if not set(map(type, rows.get(name, ()))) <= {kind, type(None)}:
             row = next(i for i, x in enumerate(rows[name]) if x is not None and type(x) is not kind)
             raise RowError(row, f"its {name} {brief(rows[name][row])} is of the wrong type")
 
 
 def check_rows(rows: Columns, space: Space, label_type: str | None) -> None:
     """Raise RowError for a row that no tree can hold."""
-    inputs.check_range(coordinates(rows["coords"], space), space)
+    arrays.check_range(coordinates(rows["coords"], space), space)
     check_types(rows, label_type)
-    inputs.values(rows["value"], len(rows["id"]))
+    arrays.values(rows["value"], len(rows["id"]))
 
 
 class Checker:
@@ -93,14 +92,12 @@ class Checker:
 
     def __init__(
         self,
-        db: Database,
-        state: State,
-        settings: dict[str, Any],
-        space: Space,
+        session: Session,
         audit: Callable[[Callable[[PointBatch], None]], list[str]],
         progress: Callable[[int, int], object] | None = None,
     ) -> None:
-        self._db, self._state, self._settings, self._space = db, state, settings, space
+        self._db, self._state = session.db, session.state
+        self._settings, self._space = session.settings, session.space
         self._audit, self._progress = audit, progress
         self._sums = np.zeros(BUCKETS, np.uint64)  # the tree's hashes less the table's
         self._seen = 0
@@ -238,5 +235,5 @@ class Checker:
             yield "the state table miscounts the points, or those with labels or values"
         if total and state.next_id <= min(points.span(self._db)[1], HIGHEST_ID - 1):
             yield "the next automatic id is not above every id in use"
-        if {label: count for _, label, count in catalog.labels_in_use(self._db)} != self._uses:
+        if catalog.label_uses(self._db) != self._uses:
             yield "the labels table miscounts how often labels are used"

@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Protocol, TypedDict, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,11 +11,23 @@ from numpy.typing import NDArray
 from kdstore.display import Columns, Tabular, cached
 from kdstore.errors import StateError
 from kdstore.kernels.engine import Array
+from kdstore.learning.source import Settings
 from kdstore.metrics import default_axes
-from kdstore.store import meta
-from kdstore.store.lexicon import Decoder
+from kdstore.store.dictionary import Decoder
+from kdstore.store.validation import meta
 from kdstore.tree.explain import Step
-from kdstore.typing import FloatArray, IdArray, IntArray, Json, LabelArray, PointArray
+from kdstore.typing import (
+    DType,
+    FloatArray,
+    IdArray,
+    IdType,
+    IntArray,
+    Json,
+    LabelArray,
+    Metric,
+    PointArray,
+    Split,
+)
 
 # What `Neighbors.meta` lists: a dict for each neighbour, or for a batch a list of them a query.
 if TYPE_CHECKING:
@@ -288,3 +300,29 @@ class Explanation(Tabular):
 
     def _columns(self) -> Columns:
         return {name: [getattr(step, name) for step in self.steps] for name in Step._fields}
+
+
+class Info(TypedDict):
+    """A store's settings and sizes. The last three entries describe one handle."""
+
+    points: int
+    labelled: int
+    valued: int
+    dims: int
+    axes: tuple[str, ...] | None
+    metric: Metric
+    scale: tuple[float, ...] | None
+    dtype: DType
+    split: Split
+    leaf_size: int
+    id_type: IdType | None
+    label_type: IdType | None
+    saved: Settings
+    format: str
+    nodes: int
+    leaves: int
+    depth: int
+    file_bytes: int
+    nodes_loaded: int
+    rows_written: int
+    cache_bytes: int

@@ -1,53 +1,751 @@
-"""The `Store` class, and the two calls that give one."""
+"""The `Store` class, and the calls that give one: signatures, docstrings and delegation."""
 
+import copy
+import functools
 import os
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, Self, Unpack, cast, overload
 
-from kdstore.errors import ExistsError, FormatError, InputError, NotFoundError
-from kdstore.metrics import sphere_axes
+import numpy as np
+from numpy.typing import NDArray
+
+from kdstore.errors import ExistsError, FormatError, InputError, NotFoundError, ReadOnlyError
+from kdstore.learning import Scores, Suspects, Tuning, prediction, source, tuning
+from kdstore.learning.source import Examples, Options, Rule, Scope, Settings, Subset, Voters
+from kdstore.learning.suspects import find_suspects
+from kdstore.metrics import default_axes, sphere_axes
 from kdstore.storage import files
 from kdstore.storage.database import MEMORY, Database
-from kdstore.store import validate
-from kdstore.store.learning import Learning
-from kdstore.store.upkeep import Upkeep
+from kdstore.store.examples import ExampleTable
+from kdstore.store.extent import Extent
+from kdstore.store.index import Index
+from kdstore.store.maintenance import Maintenance
+from kdstore.store.records import RecordTable
+from kdstore.store.results import (
+    Explanation,
+    Info,
+    NeighborLists,
+    Neighbors,
+    Pairs,
+    Record,
+    Records,
+)
+from kdstore.store.searcher import Searcher, SearchOptions
+from kdstore.store.session import Session
+from kdstore.store.validation import arguments, arrays, filters, rules
+from kdstore.store.writer import Writer
+from kdstore.tree.explain import Outline
+from kdstore.typing import (
+    DType,
+    FloatArray,
+    Id,
+    IdArray,
+    Ids,
+    IdType,
+    IntArray,
+    Json,
+    Label,
+    LabelArray,
+    Labels,
+    Meta,
+    Metas,
+    Metric,
+    Number,
+    Numbers,
+    Point,
+    Points,
+    Progress,
+    Split,
+    StrPath,
+    Target,
+    Value,
+    Values,
+    Weights,
+    Where,
+)
 
 LEAF_SIZE = 64
 PAGE_CACHE_SHARE = 4  # SQLite's own cache of pages is this many times smaller than cache_mb
+KEEP: Any = object()  # an argument of `update` that was not given
+
+BatchNeighbors = Neighbors[list[dict[str, Json]]]
 
 
-class Store(Learning, Upkeep):
+class Store:
     """Labelled points and a kd-tree over them. Get one from `kdstore.create` or `kdstore.open`.
 
     Threads may share a store; their calls take turns. It survives a fork, and pickles as its path,
     or by value if it has no file.
     """
 
+    def __init__(self, db: Database, path: str, cache_mb: float) -> None:
+        self.path = path
+        self._session = session = Session(db, path, int(cache_mb * 2**20))
+        self._records = records = RecordTable(session)
+        self._index = index = Index(session, records)
+        self._writer = Writer(session, records, index)
+        self._searcher = Searcher(session, records, index)
+        self._examples = ExampleTable(session, records, index, self._searcher)
+        self._maintenance = Maintenance(session, records, index)
+        self._read, self._write = session.read, session.write
+
     def __repr__(self) -> str:
-        state = "closed" if self._db.closed else f"{self._state.points:,} points"
-        return f"<kdstore.Store {self.path!r}: {self.dims} axes, {self.metric}, {state}>"
+        session = self._session
+        state = "closed" if session.db.closed else f"{session.state.points:,} points"
+        axes = f"{session.space.dims} axes, {session.space.metric}"
+        return f"<kdstore.Store {self.path!r}: {axes}, {state}>"
+
+    def __reduce__(self) -> tuple[object, ...]:
+        cache_mb = self._session.budget / 2**20
+        if self.path != MEMORY:
+            return _reopen, (self.path, self.readonly, cache_mb, self._session.db.timeout)
+        with self._session.alone("pickling") as db:
+            return _restore, (files.to_bytes(db), cache_mb)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Let go of the file and the cache. An open transaction is rolled back."""
+        self._session.close()
+
+    def disconnect(self) -> None:
+        """Let go of the file until the next call, but keep the cache."""
+        self._session.disconnect()
+
+    def snapshot(self) -> AbstractContextManager[Self]:
+        """Every read in the block sees the same committed state. Others can write meanwhile."""
+        return self._session.snapshot(self)
+
+    def transaction(self) -> AbstractContextManager[Self]:
+        """All the writes in the block are stored, or none. Queries in it see them. Blocks nest."""
+        return self._session.transaction(self)
+
+    # Settings
+
+    def _setting(self, name: str) -> Any:
+        """The current value, as a restore can change any setting; once closed, the last."""
+        session = self._session
+        value = (
+            session.settings[name]
+            if session.db.closed
+            else self._read(lambda: session.settings[name])
+        )
+        return tuple(value) if isinstance(value, list) else value
+
+    @property
+    def dims(self) -> int:
+        """The number of axes."""
+        return self._setting("dims")
+
+    @property
+    def axes(self) -> tuple[str, ...] | None:
+        """The names of the axes, if they were given any."""
+        return self._setting("axes")
+
+    @property
+    def axis_names(self) -> tuple[str, ...]:
+        """The names of the axes, or x1, x2 and so on if they have none."""
+        return self.axes or default_axes(self.dims)
+
+    @property
+    def metric(self) -> Metric:
+        """How distance is measured."""
+        return self._setting("metric")
+
+    @property
+    def unit(self) -> str:
+        """The unit of distances and radii: "km" on a sphere, and otherwise none."""
+        return "km" if self.lat_lon else ""
+
+    @property
+    def lat_lon(self) -> tuple[int, int] | None:
+        """On a haversine store, which axis is latitude and which longitude."""
+        return self._setting("lat_lon")
+
+    @property
+    def scale(self) -> tuple[float, ...] | None:
+        """The divisor of each axis, or None."""
+        return self._setting("scale")
+
+    @property
+    def dtype(self) -> DType:
+        """The type of the coordinates."""
+        return self._setting("dtype")
+
+    @property
+    def split(self) -> Split:
+        """How a node chooses its axis."""
+        return self._setting("split")
+
+    @property
+    def leaf_size(self) -> int:
+        """The most points in a leaf."""
+        return self._setting("leaf_size")
+
+    @property
+    def id_type(self) -> IdType | None:
+        """The type of the ids; None until the first insert."""
+        return self._setting("id_type")
+
+    @property
+    def label_type(self) -> IdType | None:
+        """The type of the labels; None until the first label."""
+        return self._setting("label_type")
+
+    @property
+    def columns(self) -> dict[str, Json]:
+        """What `remember_columns` was given: how files map to this store."""
+        return copy.deepcopy(self._setting("columns"))
+
+    @property
+    def saved(self) -> Settings:
+        """The k, radius, p and weights that `tune` saved, or an empty dict."""
+        return rules.from_stored(self._setting("saved"))
+
+    @property
+    def readonly(self) -> bool:
+        """Whether this handle refuses writes."""
+        return self._session.db.readonly
+
+    # Reading
+
+    @property
+    def fields(self) -> dict[str, frozenset[str]]:
+        """Each meta key ever stored, with its kinds: number, text, date, bool, null, other."""
+        return self._read(lambda: dict(self._session.fields))
+
+    def field(self, name: str) -> filters.Field:
+        """What a name means in `where`: the id, the label, the value, or a meta key."""
+        return filters.resolve_field(name, self.fields, self.columns, self.axes)
+
+    @property
+    def classes(self) -> LabelArray:
+        """The labels in use, sorted."""
+        return self._read(self._records.classes)
+
+    @property
+    def labelled(self) -> int:
+        """How many points have a label."""
+        return self.count_with("label")
+
+    @property
+    def valued(self) -> int:
+        """How many points have a value."""
+        return self.count_with("value")
+
+    def __len__(self) -> int:
+        return self._read(lambda: self._session.state.points)
+
+    def __contains__(self, id: object) -> bool:
+        try:
+            return arrays.is_one(id) and bool(self._read(self._records.contains, [id])[0])
+        except InputError:
+            return False
+
+    def contains(self, ids: Ids) -> NDArray[np.bool_]:
+        """For each id, whether it is in the store."""
+        return self._read(self._records.contains, arrays.settled(ids))
+
+    def size(self, where: Where = None) -> int:
+        """How many points match."""
+        return self._read(lambda: self._records.count(self._records.conditions(where)))
+
+    @overload
+    def get(self, ids: Ids) -> Records: ...
+    @overload
+    def get(self, ids: Id) -> Record: ...
+    def get(self, ids: Id | Ids) -> object:
+        """The points with these ids, in the order given. An unknown id is refused."""
+        return self._read(self._records.get, arrays.settled(ids))
+
+    def scan(self, *, where: Where = None, batch: int | None = None) -> Iterator[Records]:
+        """The matching points, `batch` at a time, in the order of their ids (text ids: arrival).
+
+        Outside a transaction, a store on disk is read as it was at the first batch.
+        """
+        size = None if batch is None else arguments.count("batch", batch)
+        return self._records.scan(self._read(self._records.conditions, where), size)
+
+    # Writing. In each pair of overloads the batch is first: an array of unknown shape is one.
+
+    @overload
+    def insert(
+        self,
+        points: Points,
+        labels: Label | Labels = None,
+        *,
+        ids: Ids | None = None,
+        values: Value | Values = None,
+        meta: Meta | Metas | None = None,
+        replace: bool = False,
+    ) -> IdArray: ...
+    @overload
+    def insert(
+        self,
+        points: Point,
+        labels: Label = None,
+        *,
+        ids: Id | None = None,
+        values: Value = None,
+        meta: Meta | None = None,
+        replace: bool = False,
+    ) -> int | str: ...
+    def insert(
+        self,
+        points: Point | Points,
+        labels: Label | Labels = None,
+        *,
+        ids: Id | Ids | None = None,
+        values: Value | Values = None,
+        meta: Meta | Metas | None = None,
+        replace: bool = False,
+    ) -> object:
+        """Add one point (d,) or a batch (m, d), and return the id or ids.
+
+        `labels`, `values` and `meta` are one for all points or one for each. A known id is refused
+        unless `replace`, which overwrites the whole record; of an id given twice, the last wins.
+        """
+        parts = {"labels": labels, "values": values, "meta": meta}
+        given = {name: part for name, part in parts.items() if part is not None}
+        return self._write(lambda: self._writer.insert(points, given, ids, replace))
+
+    def update(
+        self,
+        ids: Id | Ids | None = None,
+        *,
+        where: Where = None,
+        points: Point | Points = KEEP,
+        labels: Label | Labels = KEEP,
+        values: Value | Values = KEEP,
+        meta: Meta | Metas | None = KEEP,
+    ) -> int:
+        """Change what is given of the points with these ids, or that match. Returns how many.
+
+        One item applies to all. `meta` merges by key. None clears a key, a label or a value.
+        """
+        parts = {"points": points, "labels": labels, "values": values, "meta": meta}
+        given = {name: part for name, part in parts.items() if part is not KEEP}
+        return self._write(lambda: self._writer.update(ids, where, given), flush=where is not None)
+
+    def delete(
+        self, ids: Id | Ids | None = None, *, where: Where = None, missing_ok: bool = False
+    ) -> int:
+        """Delete the points with these ids, or that match; with both, those that do both.
+
+        Returns how many went. An unknown id is refused unless `missing_ok`.
+        """
+        return self._write(lambda: self._writer.delete(ids, where, missing_ok), where is not None)
+
+    def widen(self, ids: bool = False, labels: bool = False) -> None:
+        """Turn whole-number ids, labels or both into text: 7 becomes "7". There is no way back."""
+        self._write(lambda: self._writer.widen(ids, labels), flush=True)
+
+    def remember_columns(self, columns: Mapping[str, object]) -> None:
+        """Keep how the columns of files map to this store, for later imports and filters."""
+        self._write(lambda: self._writer.keep_setting("columns", columns))
+
+    # Searching
+
+    @overload
+    def nearest(
+        self, q: Points, k: int = 1, **options: Unpack[source.SearchOptions]
+    ) -> BatchNeighbors: ...
+    @overload
+    def nearest(
+        self, q: Point, k: int = 1, **options: Unpack[source.SearchOptions]
+    ) -> Neighbors: ...
+    def nearest(
+        self,
+        q: Point | Points,
+        k: int = 1,
+        *,
+        p: float | None = None,
+        where: Where = None,
+        workers: int | None = None,
+    ) -> object:
+        """The k nearest points: (k,) for one point (d,), and (m, k) for a batch (m, d).
+
+        With fewer than k eligible points the width shrinks. Equal distances go by id.
+        """
+        return self._read(self._searcher.nearest, q, k, SearchOptions(p, where, workers))
+
+    def ranked(
+        self,
+        q: Point | Points,
+        k: int = 1,
+        *,
+        p: float | None = None,
+        where: Where = None,
+        workers: int | None = None,
+    ) -> Neighbors:
+        """`nearest`, with the sums that points are ranked by in place of their distances.
+
+        Two sums can round to one distance, so answers from several stores merge exactly by these.
+        """
+        options = SearchOptions(p, where, workers, ranked=True)
+        return self._read(self._searcher.nearest, q, k, options)
+
+    @overload
+    def neighbors(
+        self, ids: Ids, k: int = 1, **options: Unpack[source.SearchOptions]
+    ) -> BatchNeighbors: ...
+    @overload
+    def neighbors(
+        self, ids: Id, k: int = 1, **options: Unpack[source.SearchOptions]
+    ) -> Neighbors: ...
+    def neighbors(
+        self,
+        ids: Id | Ids,
+        k: int = 1,
+        *,
+        p: float | None = None,
+        where: Where = None,
+        workers: int | None = None,
+    ) -> object:
+        """`nearest` around stored points, each leaving itself out."""
+        options = SearchOptions(p, where, workers)
+        return self._read(self._searcher.neighbors, arrays.settled(ids), k, options)
+
+    @overload
+    def within(
+        self,
+        q: Points,
+        radius: Number | Numbers,
+        *,
+        limit: int | None = None,
+        **options: Unpack[source.SearchOptions],
+    ) -> NeighborLists: ...
+    @overload
+    def within(
+        self,
+        q: Point,
+        radius: Number,
+        *,
+        limit: int | None = None,
+        **options: Unpack[source.SearchOptions],
+    ) -> Neighbors: ...
+    def within(
+        self,
+        q: Point | Points,
+        radius: Number | Numbers,
+        *,
+        limit: int | None = None,
+        p: float | None = None,
+        where: Where = None,
+        workers: int | None = None,
+    ) -> object:
+        """The points at most `radius` away, nearest first; with `limit`, no more than that many.
+
+        One point gives `Neighbors`, and a batch `NeighborLists`. A batch may have a radius each.
+        """
+        options = SearchOptions(p, where, workers, arrays.radii(radius))
+        return self._read(self._searcher.within, q, limit, options)
+
+    @overload
+    def count(
+        self, q: Points, radius: Number | Numbers, **options: Unpack[source.SearchOptions]
+    ) -> IntArray: ...
+    @overload
+    def count(self, q: Point, radius: Number, **options: Unpack[source.SearchOptions]) -> int: ...
+    def count(
+        self,
+        q: Point | Points,
+        radius: Number | Numbers,
+        *,
+        p: float | None = None,
+        where: Where = None,
+        workers: int | None = None,
+    ) -> object:
+        """How many points are at most `radius` away: a number, or (m,) for a batch."""
+        options = SearchOptions(p, where, workers, arrays.radii(radius))
+        return self._read(self._searcher.count, q, options)
+
+    def in_box(self, low: Point, high: Point, *, where: Where = None) -> Records:
+        """The points from corner `low` to corner `high`, inclusive, in the order of their ids.
+
+        On a haversine store, a box from longitude 170 to -170 crosses the antimeridian.
+        """
+        return self._read(self._searcher.in_box, low, high, where)
+
+    def pairs(
+        self,
+        radius: float,
+        *,
+        p: float | None = None,
+        where: Where = None,
+        workers: int | None = None,
+    ) -> Pairs:
+        """Each pair of matching points at most `radius` apart, once, closest first."""
+        options = SearchOptions(p, where, workers, arguments.radius(radius))
+        return self._session.read_once(self._searcher.pairs, options)
+
+    def explain(
+        self, q: Point, k: int = 1, *, p: float | None = None, where: Where = None
+    ) -> Explanation:
+        """Run `nearest` for one point, and record each step."""
+        return self._read(self._searcher.explain, q, k, SearchOptions(p, where))
+
+    def outline(self, depth: int = 4) -> Outline | None:
+        """The top `depth` levels of the tree, or None if it is empty."""
+        return self._read(self._searcher.outline, arguments.count("depth", depth))
+
+    def extent(self) -> Extent | None:
+        """The box around all points, or None if there are none."""
+        return self._read(self._searcher.extent)
+
+    # Learning
+
+    @overload
+    def classify(
+        self, q: Points, k: int | None = None, **options: Unpack[Options]
+    ) -> LabelArray: ...
+    @overload
+    def classify(
+        self, q: Point, k: int | None = None, **options: Unpack[Options]
+    ) -> int | str | None: ...
+    def classify(
+        self,
+        q: Point | Points,
+        k: int | None = None,
+        *,
+        radius: float | None = None,
+        weights: Weights | None = None,
+        p: float | None = None,
+        where: Where = None,
+        workers: int | None = None,
+    ) -> object:
+        """The label that the neighbours vote for: one for a point (d,), (m,) for a batch (m, d).
+
+        The voters are the `k` nearest labelled points, those within `radius`, or the k nearest
+        within it. A tie goes to the tied class with the nearest member; no voter gives None.
+        What is not given comes from the settings that `tune` saved, else k=5 and "uniform".
+        """
+        rule = self._read(self._examples.rule, k, radius, p, weights)
+        return prediction.predict(self, q, rule, Scope("label", where, workers))
+
+    @overload
+    def regress(
+        self, q: Points, k: int | None = None, **options: Unpack[Options]
+    ) -> FloatArray: ...
+    @overload
+    def regress(self, q: Point, k: int | None = None, **options: Unpack[Options]) -> float: ...
+    def regress(
+        self,
+        q: Point | Points,
+        k: int | None = None,
+        *,
+        radius: float | None = None,
+        weights: Weights | None = None,
+        p: float | None = None,
+        where: Where = None,
+        workers: int | None = None,
+    ) -> object:
+        """The neighbours' mean value, or NaN if there is none. Otherwise as `classify`."""
+        rule = self._read(self._examples.rule, k, radius, p, weights)
+        return prediction.predict(self, q, rule, Scope("value", where, workers))
+
+    def proba(
+        self,
+        q: Point | Points,
+        k: int | None = None,
+        *,
+        radius: float | None = None,
+        weights: Weights | None = None,
+        p: float | None = None,
+        where: Where = None,
+        workers: int | None = None,
+    ) -> FloatArray:
+        """Each class's share of `classify`'s vote, (c,) or (m, c), in the order of `classes`.
+
+        A query with no voter gets zeros.
+        """
+        rule = self._read(self._examples.rule, k, radius, p, weights)
+        return prediction.probabilities(self, q, rule, Scope("label", where, workers))
+
+    def evaluate(
+        self,
+        q: Point | Points,
+        truth: Labels | Values,
+        k: int | None = None,
+        *,
+        target: Target | None = None,
+        radius: float | None = None,
+        weights: Weights | None = None,
+        p: float | None = None,
+        where: Where = None,
+        workers: int | None = None,
+    ) -> Scores:
+        """Score predictions for `q` (m, d) against `truth` (m,). Takes `classify`'s options.
+
+        `target` is "label" or "value". By default it is whichever the store has; if it has
+        both, floats in `truth` mean values.
+        """
+        rule = self._read(self._examples.rule, k, radius, p, weights)
+        target = None if target is None else rules.checked_target(target)
+        return prediction.evaluate(self, q, truth, rule, target, where, workers)
+
+    def tune(
+        self,
+        *,
+        target: Target | None = None,
+        k: int | Iterable[int] | None = None,
+        radius: float | Iterable[float] | None = None,
+        p: float | Iterable[float] | None = None,
+        weights: Weights | Iterable[Weights] | None = None,
+        folds: int | None = None,
+        group: str | None = None,
+        sample: int | None = None,
+        seed: int = 0,
+        save: bool = False,
+        where: Where = None,
+        workers: int | None = None,
+        progress: Progress = None,
+    ) -> Tuning:
+        """Cross-validate each `k` and each `radius`, with every `p` and `weights`.
+
+        By default k is 1 to 30, and each point is held out alone. `folds` deals the points into
+        that many shuffled, stratified folds. `group` is a field, or "point" for identical
+        coordinates, whose members are held out together. `sample` scores only that many
+        points, though all vote. `where` narrows both. `save` makes the winner the default.
+        """
+        plan = rules.checked_plan(self.metric, k, radius, p, weights, folds, group, sample, seed)
+        if save and self.readonly:
+            raise ReadOnlyError(
+                f"{self.path} is open read-only, so the winner can't be saved; "
+                "open it for writing, or leave out save"
+            )
+        result = tuning.tune(
+            self, plan, Scope(self.choose_target(target), where, workers), progress
+        )
+        if save:
+            self._write(lambda: self._writer.keep_setting("saved", rules.to_stored(result.best)))
+        return result
+
+    def suspects(
+        self,
+        k: int | None = None,
+        *,
+        radius: float | None = None,
+        weights: Weights | None = None,
+        p: float | None = None,
+        where: Where = None,
+        workers: int | None = None,
+        progress: Progress = None,
+    ) -> Suspects:
+        """The points whose neighbours vote for another label, the largest share first.
+
+        Each point leaves itself out of a vote that is otherwise `classify`'s. `where` chooses
+        the points to examine; every labelled point still votes.
+        """
+        rule = self._read(self._examples.rule, k, radius, p, weights)
+        return find_suspects(self, rule, Scope("label", where, workers), progress)
+
+    def choose_target(self, target: Target | None = None, prefer: Target = "label") -> Target:
+        """`target` if it is given; otherwise `prefer`, unless the store has only the other.
+
+        A target that none of the store's points has is refused.
+        """
+        target = None if target is None else rules.checked_target(target)
+        return prediction.choose_target(self, target, rules.checked_target(prefer))
+
+    # What learning and shards need of a store
+
+    def check_queries(self, q: Point | Points) -> tuple[FloatArray, bool]:
+        """`q` as a search reads it: an array (m, d), and whether it was one point."""
+        return self._read(lambda: arrays.queries(q, self._session.space))
+
+    def count_with(self, target: Target, where: Where = None) -> int:
+        """How many matching points have a label, or a value."""
+        return self._read(self._examples.count, Scope(rules.checked_target(target), where))
+
+    def find_voters(self, points: FloatArray, rule: Rule, scope: Scope) -> Voters:
+        """The neighbours in `scope` that vote under `rule`, for checked queries."""
+        return self._read(self._examples.find_voters, points, rule, scope)
+
+    def ranked_lists(
+        self,
+        points: FloatArray,
+        k: int | None,
+        radius: float | FloatArray | None,
+        *,
+        p: float | None = None,
+        target: Target | None = None,
+        where: Where = None,
+        workers: int | None = None,
+    ) -> NeighborLists:
+        """`ranked` for a batch: up to k points within `radius` that have `target`."""
+        options = SearchOptions(p, where, workers, radius, target, ranked=True)
+        return cast(NeighborLists, self._read(self._searcher.within, points, k, options))
+
+    def scan_examples(self, scope: Scope, keys: IntArray | None = None) -> Iterator[Examples]:
+        """The points in `scope`, or just `keys` among them, without meta. Needs a snapshot."""
+        return self._examples.scan(scope, keys)
+
+    def scan_field(self, name: str, scope: Scope) -> Iterator[object]:
+        """A field's cell for each point of `scan_examples`, or None. Needs a snapshot."""
+        return self._examples.scan_field(self.field(name), scope)
+
+    def subset(self, keys: IntArray, rule: Rule, scope: Scope) -> Subset:
+        """A tree of just `keys`, which are in `scope`, for searches by k. Needs a snapshot."""
+        return self._read(self._examples.subset, keys, rule, scope)
+
+    # Maintenance
+
+    def info(self) -> Info:
+        """The store's settings and sizes. The last three entries describe this handle."""
+        return self._maintenance.info()
+
+    def check(self, progress: Progress = None) -> list[str]:
+        """What is wrong with the file, its tree, or how the tree and the points agree."""
+        return self._maintenance.check(progress)
+
+    def rebuild(
+        self, progress: Progress = None, *, trust: Literal["points", "tree"] | None = None
+    ) -> None:
+        """Make the tree again from the points. This repairs any damage to it.
+
+        Where a sound tree and the points table disagree, `trust` must say which is right.
+        """
+        self._maintenance.rebuild(progress, trust)
+
+    def rescale(self, scale: Numbers | Literal["std"] | None, progress: Progress = None) -> None:
+        """Set the divisor of each axis: numbers, "std" for the points' spread, or None for none.
+
+        This rebuilds the tree and clears the saved settings of `tune`.
+        """
+        self._maintenance.rescale(scale, progress)
+
+    def compact(self) -> int:
+        """Give the file's free space back to the disk. This needs as much again while it runs.
+
+        Returns the bytes that the store then takes. While another handle is in a snapshot, the
+        old pages stay too.
+        """
+        return self._maintenance.compact()
+
+    def backup(self, path: StrPath) -> None:
+        """Copy one committed state to a new, self-contained file. Others can write meanwhile."""
+        self._maintenance.backup(path)
+
+    def restore(self, backup: StrPath) -> None:
+        """Make the store equal to a backup, in one commit, which other handles see as any other."""
+        self._maintenance.restore(backup)
 
     def _agree(self, asked: dict[str, Any]) -> None:
         """Refuse settings that differ from the store's, and take on types that it has left open."""
-        for name, value in asked.items():
-            if value is not None and name.endswith("_type") and self._settings[name] is None:
-                continue
-            if value not in (None, self._settings[name]):
-                raise InputError(
-                    f"{self.path} exists with {name} {validate.brief(self._settings[name])}, not "
-                    f"{validate.brief(value)}. Ask for the same settings, or use kdstore.open"
-                )
+        arguments.refuse_other_settings(asked, self._session.settings, self.path)
         for name in ("id", "label"):
-            if asked[f"{name}_type"] not in (None, self._settings[f"{name}_type"]):
-                with self._writing(light=True):
-                    self._fix_type(name, asked[f"{name}_type"])
+            if asked[f"{name}_type"] not in (None, self._setting(f"{name}_type")):
+                self._write(functools.partial(self._writer.fix_type, name, asked[f"{name}_type"]))
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        cache_mb = self._budget / 2**20
-        if self.path != MEMORY:
-            return _reopen, (self.path, self.readonly, cache_mb, self._db.timeout)
-        with self._alone("pickling"):
-            return _restore, (files.to_bytes(self._db), cache_mb)
+
+# Stored pickles name these two.
 
 
 def _reopen(path: str, readonly: bool, cache_mb: float, timeout: float) -> Store:
@@ -58,12 +756,14 @@ def _restore(data: bytes, cache_mb: float) -> Store:
     return Store(files.from_bytes(data), MEMORY, cache_mb)
 
 
-def _limits(cache_mb: Any, timeout: Any) -> tuple[float, float]:
-    return min(validate.amount("cache_mb", cache_mb), 2.0**30), validate.amount("timeout", timeout)
+def _limits(cache_mb: object, timeout: object) -> tuple[float, float]:
+    return min(arguments.amount("cache_mb", cache_mb), 2.0**30), arguments.amount(
+        "timeout", timeout
+    )
 
 
 def open(
-    path: str | os.PathLike[str],
+    path: StrPath,
     *,
     readonly: bool = False,
     cache_mb: float = 256,
@@ -75,7 +775,7 @@ def open(
     another writer.
     """
     cache_mb, timeout = _limits(cache_mb, timeout)
-    if validate.path(path) == MEMORY:
+    if arguments.path(path) == MEMORY:
         raise NotFoundError("':memory:' has no file to open. Use kdstore.create(':memory:', dims)")
     path = os.path.realpath(path)
     db = files.connect(path, readonly, timeout, int(cache_mb * 2**20) // PAGE_CACHE_SHARE)
@@ -86,14 +786,12 @@ def open(
         raise
 
 
-def restore(
-    path: str | os.PathLike[str], backup: str | os.PathLike[str], *, timeout: float = 30
-) -> str | None:
+def restore(path: StrPath, backup: StrPath, *, timeout: float = 30) -> str | None:
     """Make the store at `path` equal to a backup, even if it is missing or too damaged to open.
 
     Such a file is kept beside the store, and its new path is returned.
     """
-    target, source = (os.path.realpath(validate.path(given)) for given in (path, backup))
+    target, source = (os.path.realpath(arguments.path(given)) for given in (path, backup))
     try:
         store = open(target, timeout=timeout)
     except files.NewerFormatError:
@@ -107,16 +805,16 @@ def restore(
 
 
 def create(
-    path: str | os.PathLike[str],
-    dims: Any,
+    path: StrPath,
+    dims: int | Iterable[str],
     *,
-    metric: str | None = None,
-    scale: Any = None,
-    dtype: Any = "float64",
-    split: str = "range",
+    metric: Metric | None = None,
+    scale: Numbers | None = None,
+    dtype: DType | type[np.generic] | np.dtype[np.generic] = "float64",
+    split: Split = "range",
     leaf_size: int | None = None,
-    id_type: Any = None,
-    label_type: Any = None,
+    id_type: IdType | type[int | str] | None = None,
+    label_type: IdType | type[int | str] | None = None,
     exist_ok: bool = False,
     cache_mb: float = 256,
     timeout: float = 30,
@@ -132,11 +830,11 @@ def create(
         "id_type": id_type,
         "label_type": label_type,
     }
-    asked = validate.settings(dims, metric, dtype, split, **optional)
+    asked = arguments.settings(dims, metric, dtype, split, **optional)
     settings = {**asked, "leaf_size": asked["leaf_size"] or LEAF_SIZE}
     settings |= {"signed_keys": False, "saved": {}, "columns": {}}
     settings["lat_lon"] = sphere_axes(asked["axes"]) if asked["metric"] == "haversine" else None
-    if validate.path(path) == MEMORY:
+    if arguments.path(path) == MEMORY:
         db = Database(MEMORY, timeout=timeout)
         files.initialize(db, settings)
         return Store(db, MEMORY, cache_mb)

@@ -40,13 +40,14 @@ class Cache:
     With no `table`, the tree is a throwaway that gets one only if it must evict.
     """
 
-    def __init__(self, shape: TreeSpec, budget: int, table: NodeTable | None = None) -> None:
-        self.shape, self.budget, self._table = shape, budget, table
+    def __init__(self, spec: TreeSpec, budget: int, table: NodeTable | None = None) -> None:
+        self.spec, self.budget, self._table = spec, budget, table
         self.loaded = 0  # rows read so far
+        self.has_grown = False
         self.version = 0  # changes whenever the tree does
-        self.width = -(-shape.leaf_size // LANES) * LANES
-        self.block_bytes = self.width * shape.point_bytes
-        box_bytes = 3 * shape.dims * shape.dtype.itemsize
+        self.width = -(-spec.leaf_size // LANES) * LANES
+        self.block_bytes = self.width * spec.point_bytes
+        box_bytes = 3 * spec.dims * spec.dtype.itemsize
         slot_bytes = NODE.itemsize + NODE_META.itemsize + box_bytes + PLACE_BYTES + 16
         self.pair_bytes = 2 * slot_bytes
         self.capacity = budget // (self.block_bytes + self.pair_bytes)  # in leaves
@@ -63,12 +64,13 @@ class Cache:
         """Forget everything, unwritten changes too."""
         self.version += 1
         self._dropped.clear()
-        shape, width = self.shape, min(self.width, FIRST_WIDTH)
-        self._adopt(new_arena(shape.dims, shape.dtype, shape.leaf_size, width))
+        spec, width = self.spec, min(self.width, FIRST_WIDTH)
+        self._adopt(new_arena(spec.dims, spec.dtype, spec.leaf_size, width))
         layout.reset_slot(self.arena, ROOT, self._table.state.root_id if self._table else 0)
 
     def reserve(self, leaves: int) -> None:
         """Make sure that this many more pairs and blocks can be handed out."""
+        self.has_grown = True
         arena, allocator = self.arena, self._allocator
         if min(allocator.pairs, allocator.blocks) >= leaves:
             return
@@ -135,19 +137,19 @@ class Cache:
 
     def work(self, leaves: int) -> int:
         """The steps that a kernel takes to go over this many leaves."""
-        return leaves * self.shape.leaf_size * (self.shape.dims + 2) * 4
+        return leaves * self.spec.leaf_size * (self.spec.dims + 2) * 4
 
     def load(self, slots: Array) -> None:
         self.arena.wanted[slots] = False
         self.reserve(len(slots))
-        coords_bytes = self.shape.dims * self.shape.dtype.itemsize
+        coords_bytes = self.spec.dims * self.spec.dtype.itemsize
         for chunk in self._chunks(slots):
             rows = self.table.read(self._rows[chunk].tolist())
             sizes = list(map(len, rows.points))
             self.widen(max(sizes) // coords_bytes)
             points = sum(sizes) / coords_bytes * len(slots) / len(chunk)  # in all the chunks
             try:
-                codec.decode(4 * points * (self.shape.dims + 6), self.arena, chunk, rows)
+                codec.decode(4 * points * (self.spec.dims + 6), self.arena, chunk, rows)
             except codec.BadRow as error:
                 raise self.table.damaged(str(error)) from None
             self.loaded += len(chunk)
@@ -171,7 +173,7 @@ class Cache:
     def gather(self, root: int) -> layout.PointBatch:
         """The points under a slot."""
         size = int(self.load_subtrees(np.array([root]))[0])
-        batch = layout.empty_batch(size, self.shape.dims, self.shape.dtype)
+        batch = layout.empty_batch(size, self.spec.dims, self.spec.dtype)
         build.gather(self.work(self.weight(root)), self.arena, root, batch)
         return batch
 

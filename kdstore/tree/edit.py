@@ -17,18 +17,18 @@ PATH_STEPS = 100  # what it takes a kernel to go from the root to a leaf
 
 def new_buffer(cache: Cache, folder: str | None) -> SpillBuffer:
     """A buffer that holds in memory as many points as one step can build a tree from."""
-    return SpillBuffer(cache.piece * max(1, cache.shape.leaf_size // 2), folder)
+    return SpillBuffer(cache.piece * max(1, cache.spec.leaf_size // 2), folder)
 
 
 def insert(cache: Cache, buffer: SpillBuffer) -> None:
     """Move a buffer of points into the tree."""
-    if buffer.size > buffer.limit and buffer.size > cache.weight() * cache.shape.leaf_size // 8:
+    if buffer.size > buffer.limit and buffer.size > cache.weight() * cache.spec.leaf_size // 8:
         _rebuild_on_disk(cache, ROOT, buffer)  # routing them would rewrite every leaf several times
         _rebalance(cache, np.array([ROOT]), buffer.folder)
         return
     for batch in _batches_that_fit(cache, buffer):
         size = len(batch.ids)
-        if size > cache.shape.leaf_size and cache.weight() == 1:
+        if size > cache.spec.leaf_size and cache.weight() == 1:
             _rebuild_subtrees(cache, np.array([ROOT]), batch, np.array([0, size]))
             continue
         slots, outcomes = _locate(cache, batch), np.empty(size, np.uint8)
@@ -100,7 +100,7 @@ def _rebalance(cache: Cache, slots: Array, folder: str | None) -> None:
             slots = slots[weights.cumsum() <= cache.piece]
             if cache.weight() > cache.capacity:
                 cache.make_room(int(weights[: len(slots)].sum()))
-            nothing = empty_batch(0, cache.shape.dims, cache.shape.dtype)
+            nothing = empty_batch(0, cache.spec.dims, cache.spec.dtype)
             _rebuild_subtrees(cache, slots, nothing, np.zeros(len(slots) + 1, np.int64))
 
 
@@ -117,25 +117,25 @@ def _topmost(cache: Cache, slots: Array) -> Array:
 def _rebuild_subtrees(
     cache: Cache, roots: Array, extra: PointBatch, offsets: Array, levels: int = MAX_DEPTH
 ) -> None:
-    shape = cache.shape
+    spec = cache.spec
     sizes = cache.load_subtrees(roots) + np.diff(offsets)
     most = int(sizes.max())
-    leaves = int((2 * (sizes + 1) // (shape.leaf_size + 1) + 1).sum())
+    leaves = int((2 * (sizes + 1) // (spec.leaf_size + 1) + 1).sum())
     cache.widen(most)
     cache.reserve(leaves)
     workspace = build.BuildWorkspace(
-        rule=build.SPLITS.index(shape.split),
-        scale=np.array(shape.scale or [1.0] * shape.dims),
+        rule=build.SPLITS.index(spec.split),
+        scale=np.array(spec.scale or [1.0] * spec.dims),
         keys=np.empty(most),
         order=np.empty(most, np.int64),
         stack=np.empty(MAX_DEPTH, np.int64),
-        flat=np.zeros(most * shape.dims + LANES, shape.dtype),
+        flat=np.zeros(most * spec.dims + LANES, spec.dtype),
         spreads=np.empty(2 * LANES),
         sorting=order.sort_workspace(),
     )
-    work = cache.work(leaves) * (1 + most // shape.leaf_size).bit_length()
-    coords = workspace.flat[:-LANES].reshape(most, shape.dims)
-    points = empty_batch(most, 0, shape.dtype)._replace(coords=coords)
+    work = cache.work(leaves) * (1 + most // spec.leaf_size).bit_length()
+    coords = workspace.flat[:-LANES].reshape(most, spec.dims)
+    points = empty_batch(most, 0, spec.dtype)._replace(coords=coords)
     build.rebuild_subtrees(work, cache.arena, roots, extra, offsets, points, workspace, levels)
     cache.changed()
 
@@ -143,7 +143,7 @@ def _rebuild_subtrees(
 def _rebuild_on_disk(cache: Cache, root: int, buffer: SpillBuffer) -> None:
     """Rebuild a subtree of any size in bounded memory, adding the points of `buffer`."""
     pieces, _ = cache.partition(root)
-    nothing = empty_batch(0, cache.shape.dims, cache.shape.dtype)
+    nothing = empty_batch(0, cache.spec.dims, cache.spec.dtype)
     for slot in [*pieces, root]:  # by the end, only the nodes above them are left
         cache.make_room(cache.piece, [*pieces, root])
         buffer.add(cache.gather(slot))
@@ -153,14 +153,14 @@ def _rebuild_on_disk(cache: Cache, root: int, buffer: SpillBuffer) -> None:
 
 def _bulk_load(cache: Cache, slot: int, buffer: SpillBuffer) -> None:
     """Grow an empty leaf into a tree over a buffer, splitting the buffer until its parts fit."""
-    if buffer.size <= max(buffer.limit, SAMPLE + cache.shape.leaf_size):
+    if buffer.size <= max(buffer.limit, SAMPLE + cache.spec.leaf_size):
         cache.make_room(cache.piece, [slot])
         batch = join(
-            [*buffer.drain(buffer.limit), empty_batch(0, cache.shape.dims, cache.shape.dtype)]
+            [*buffer.drain(buffer.limit), empty_batch(0, cache.spec.dims, cache.spec.dtype)]
         )
         _rebuild_subtrees(cache, np.array([slot]), batch, np.array([0, len(batch.ids)]))
         return
-    sample = buffer.sample(SAMPLE + cache.shape.leaf_size)
+    sample = buffer.sample(SAMPLE + cache.spec.leaf_size)
     _rebuild_subtrees(cache, np.array([slot]), sample, np.array([0, len(sample.ids)]), levels=1)
     node = cache.arena.nodes[slot]
     axis, child, key = node.axis, node.child, cache.arena.ids[slot]

@@ -1,6 +1,6 @@
 """Show a tree and its searches: the steps that a traversal took, and the top of the tree."""
 
-from typing import Any, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -11,8 +11,8 @@ from kdstore.kernels.engine import Array
 from kdstore.kernels.layout import HIGH, LOW, STUB
 from kdstore.tree import search
 from kdstore.tree.cache import ROOT, Cache
+from kdstore.tree.planner import Planner
 from kdstore.tree.query import Query, QueryResult
-from kdstore.tree.tree import Tree
 
 KINDS = ("descend", "leaf", "improve", "backtrack", "prune")  # in the order of the kernel's codes
 
@@ -26,7 +26,7 @@ class Step(NamedTuple):
     axis: int | None
     point: tuple[float, ...] | None  # the node's own point, or the one that was found
     distance: float | None  # to that point, to the plane gone back to, or to what was pruned
-    id: Any  # of the point that was found
+    id: int | str | None  # of the point that was found
     loaded: bool  # whether the node's row was read for this search
 
     def __str__(self) -> str:
@@ -62,7 +62,7 @@ def _point(cache: Cache, slot: int, lane: int | None = None) -> Array | None:
     node = cache.arena.nodes[slot]
     if lane is None and (node.axis == STUB or (node.axis < 0 and node.count != 1)):
         return None
-    axes = range(cache.shape.dims)
+    axes = range(cache.spec.dims)
     return np.array([layout.coordinate(cache.arena, slot, lane or 0, axis) for axis in axes], float)
 
 
@@ -86,23 +86,31 @@ def outline(cache: Cache, depth: int, slot: int = ROOT) -> Outline | None:
     )
 
 
-def trace(tree: Tree, job: Query) -> tuple[str, QueryResult, int, list[Step]]:
-    """Run one query. Returns the method, the answer, the points scored, and the steps."""
-    cache, scored = tree.cache, [0]
-    before = set(cache.arena.node_meta["row"][cache.arena.nodes["axis"] > STUB].tolist())
-    size = tree.planner.size
-    sketch = tree.planner.choose(job, not tree.fits, eager=True)
-    if sketch:
-        found = search.solve(job, lambda *args: scored.append(sketch.search(*args)), size)
-        return "scan", found, scored[-1], []
-    record = kernels.Trace(np.empty(0, kernels.EVENT), np.ones(1, np.int64))
+class Trace(NamedTuple):
+    """How one query was answered."""
 
-    def walk(job: Query, goal: KernelOptions, out: ResultArrays) -> None:
-        scored.append(search.walk(cache, ROOT, job, goal, out, trace=record))
+    method: Literal["tree", "scan"]
+    found: QueryResult
+    scored: int  # the points whose distance was computed
+    steps: list[Step]
+
+
+def trace(planner: Planner, query: Query) -> Trace:
+    """Run one query by the planner's method, and record each step."""
+    cache, scored, size = planner.cache, [0], planner.size
+    before = set(cache.arena.node_meta["row"][cache.arena.nodes["axis"] > STUB].tolist())
+    if planner.choose(query, eager=True) == "scan" and (sketch := planner.sketch):
+        found = search.solve(query, lambda *args: scored.append(sketch.search(*args)), size)
+        return Trace(method="scan", found=found, scored=scored[-1], steps=[])
+    record = kernels.EventLog(np.empty(0, kernels.EVENT), np.ones(1, np.int64))
+
+    def walk(query: Query, options: KernelOptions, out: ResultArrays) -> None:
+        record.length[0] = 0
+        scored.append(planner.walker.walk(query, options, out, trace=record))
 
     while record.length[0] > len(record.events):
         record = record._replace(events=np.empty(record.length[0] + 4096, kernels.EVENT))
-        found = search.solve(job, walk, size)
+        found = search.solve(query, walk, size)
     arena, steps = cache.arena, []
     for event in record.events[: record.length[0]]:
         slot, rdist = event.slot, event.rdist
@@ -112,7 +120,7 @@ def trace(tree: Tree, job: Query) -> tuple[str, QueryResult, int, list[Step]]:
             point = _point(cache, slot, event.lane)
             key = int(arena.ids[layout.first_place(arena, slot) + event.lane])
         else:
-            rdist = distance.rank_bound(rdist, job.params)
+            rdist = distance.rank_bound(rdist, query.params)
         loaded = kind != "improve" and axis != STUB and row != 0 and row not in before
         if loaded:
             before.add(row)
@@ -122,9 +130,11 @@ def trace(tree: Tree, job: Query) -> tuple[str, QueryResult, int, list[Step]]:
             depth=arena.node_meta[slot].depth,
             axis=axis if axis >= 0 else None,
             point=None if point is None else tuple(point.tolist()),
-            distance=None if kind in ("descend", "leaf") else distance.report(rdist, job.report_as),
+            distance=None
+            if kind in ("descend", "leaf")
+            else distance.report(rdist, query.report_as),
             id=key,
             loaded=loaded,
         )
         steps.append(step)
-    return "tree", found, scored[-1], steps
+    return Trace(method="tree", found=found, scored=scored[-1], steps=steps)

@@ -1,15 +1,20 @@
-"""Choose between walking a subtree and scanning it, from what walking it has cost."""
+"""Choose how a query runs: by a walk, by a scan, or a piece of the tree at a time."""
 
 import functools
+from dataclasses import replace
+from typing import Literal
 
 import numpy as np
 
 from kdstore.kernels.collect import KernelOptions, ResultArrays
 from kdstore.kernels.distance import SQUARES
-from kdstore.tree import search
+from kdstore.tree import pieces, search
 from kdstore.tree.cache import Cache
 from kdstore.tree.query import NO_LIMIT, Query, QueryResult
 from kdstore.tree.sketch import Sketch
+
+# A bounded walk is one in a tree larger than the cache, which gives way to pieces if it overflows.
+Plan = Literal["walk", "bounded walk", "pieces", "scan"]
 
 SCAN_DIMS = 12  # with fewer axes than this, the tree wins on any data
 PROBES = 8
@@ -23,11 +28,17 @@ LIKELY_RANK = 32  # data that needs more is data on which a walk does far worse 
 
 
 class Planner:
-    """Makes a sketch once walks have lost as much time as it takes, and drops it on any change."""
+    """Plans and runs the queries on one subtree.
+
+    It makes a sketch for scans once walks have lost as much time as that takes, and drops it on
+    any change.
+    """
 
     def __init__(self, cache: Cache, root: int) -> None:
         self.cache, self.root = cache, root
+        self.walker = search.Walker(cache, root)
         self.sketch: Sketch | None = None
+        self._may_scan = cache.spec.dims >= SCAN_DIMS
         self._version = -1
         self._time_lost = 0.0
         self._scored: dict[int, float] = {}  # points that a walk scores, by the size of k
@@ -35,64 +46,91 @@ class Planner:
     @property
     def size(self) -> float:
         """About how many points the subtree has."""
-        return self.cache.weight(self.root) * self.cache.shape.leaf_size * 0.75
+        return self.cache.weight(self.root) * self.cache.spec.leaf_size * 0.75
 
-    def forget(self) -> None:
-        self.sketch, self._time_lost = None, 0.0
-        self._scored.clear()
+    @property
+    def nbytes(self) -> int:
+        return self.sketch.nbytes if self.sketch else 0
 
-    def choose(self, job: Query, bounded: bool, eager: bool = False) -> Sketch | None:
-        """The sketch to scan for this job, if that beats walking. `eager` ignores its price."""
-        cache, count, dims = self.cache, len(job.queries), self.cache.shape.dims
-        euclidean = job.params is None or (job.params.reduction == SQUARES and not job.params.p)
-        if dims < SCAN_DIMS or not euclidean or bounded or not count:
-            return None
-        if self._version != cache.version:
-            self._version = cache.version
-            self.forget()
-        size = self.size
-        scored = (
-            self._probe(job) if count > 8 * PROBES or eager else self._scored.get(_kind(job), 0)
+    def drop_sketch(self) -> None:
+        self.sketch = None
+
+    def choose(self, query: Query, eager: bool = False) -> Plan:
+        """The cheapest plan. `eager` ignores the price of making a sketch."""
+        cache = self.cache
+        if cache.weight(self.root) > max(cache.capacity, cache.piece):
+            # A few queries usually need little of the tree.
+            return "bounded walk" if 16 * len(query.points) <= cache.piece else "pieces"
+        return "scan" if self._may_scan and self._scan_pays(query, eager) else "walk"
+
+    def search(self, query: Query) -> QueryResult:
+        plan = self.choose(query)
+        if plan == "walk":
+            return search.solve(
+                query, self._walk if self._may_scan else self.walker.walk, self.size
+            )
+        if plan == "scan":
+            assert self.sketch
+            return search.solve(query, self.sketch.search, self.size)
+        if plan == "bounded walk":
+            try:
+                walk = functools.partial(self.walker.walk, bounded=True)
+                return search.solve(query, walk, self.size)
+            except search.Overflow:
+                pass
+        return pieces.solve(self.cache, query, lambda cache, root: Planner(cache, root).search)
+
+    def _scan_pays(self, query: Query, eager: bool) -> bool:
+        """Whether a scan beats a walk, and there is a sketch for it."""
+        cache, count, dims, params = (
+            self.cache,
+            len(query.points),
+            self.cache.spec.dims,
+            query.params,
         )
+        if not count or not (params is None or (params.reduction == SQUARES and not params.p)):
+            return False
+        if self._version != cache.version:
+            self._version, self.sketch, self._time_lost = cache.version, None, 0.0
+            self._scored.clear()
+        size, kind = self.size, _kind(query)
+        scored = self._probe(query) if count > 8 * PROBES or eager else self._scored.get(kind, 0)
         rank = self.sketch.rank if self.sketch else min(dims, LIKELY_RANK)
         scanning = size * (SCAN_POINT + rank * (SCAN_AXIS + READ_AXIS / count)) + SCAN_CALL / count
-        scanning += SCAN_NEIGHBOR * job.k if _kind(job) >= 0 else 0
-        axis = WALK_AXIS + FETCH_AXIS * (size * cache.shape.point_bytes > CPU_CACHE)
+        scanning += SCAN_NEIGHBOR * query.k if kind >= 0 else 0
+        axis = WALK_AXIS + FETCH_AXIS * (size * cache.spec.point_bytes > CPU_CACHE)
         gain = count * (scored * (WALK_POINT + axis * dims) - scanning)
         if gain <= 0:
-            return None
+            return False
         self._time_lost += gain
         if not self.sketch and (eager or self._time_lost > size * dims * SKETCH_AXIS + SKETCH_CALL):
-            self.sketch, self._time_lost = Sketch(cache.gather(self.root), cache.shape.scale), 0.0
-        return self.sketch if self.sketch and self.sketch.covers(job.queries) else None
+            self.sketch, self._time_lost = Sketch(cache.gather(self.root), cache.spec.scale), 0.0
+            cache.has_grown = True
+        return bool(self.sketch and self.sketch.covers(query.points))
 
-    def _probe(self, job: Query) -> float:
-        """How many points a walk scores for a query like these."""
-        if _kind(job) in self._scored and (self.sketch or len(job.queries) < 500 * PROBES):
-            return self._scored[_kind(job)]
-        rows = np.unique(np.linspace(0, len(job.queries) - 1, PROBES).astype(np.int64))
-        probe = job.part(rows, job.limits[rows] if len(job.limits) > 1 else job.limits)
-        goal = job.goal(0 if search.counts_first(job, self.size) else job.k)
-        out = probe.answers(len(rows) * goal.k)
-        while not self._walk(probe._replace(workers=1), goal, out, False):
+    def _probe(self, query: Query) -> float:
+        """How many points a walk scores for a query like this."""
+        kind, count = _kind(query), len(query.points)
+        if kind in self._scored and (self.sketch or count < 500 * PROBES):
+            return self._scored[kind]
+        rows = np.unique(np.linspace(0, count - 1, PROBES).astype(np.int64))
+        probe = query.part(rows, query.limits[rows] if len(query.limits) > 1 else query.limits)
+        options = query.options(0 if search.counts_first(query, self.size) else query.k)
+        out = probe.result_arrays(len(rows) * options.k)
+        while not self._walk(replace(probe, workers=1), options, out):
             pass
-        return self._scored[_kind(job)]
+        return self._scored[kind]
 
-    def _walk(self, job: Query, goal: KernelOptions, out: ResultArrays, bounded: bool) -> bool:
+    def _walk(self, query: Query, options: KernelOptions, out: ResultArrays) -> bool:
         """Walk, and note the cost. False if loading split the work so that it is unknown."""
         loaded = self.cache.loaded
-        scored = search.walk(self.cache, self.root, job, goal, out, bounded)
-        whole = loaded == self.cache.loaded or len(job.queries) == 1
-        if whole and len(job.queries):
-            self._scored[_kind(job)] = scored / len(job.queries)
+        scored = self.walker.walk(query, options, out)
+        whole = loaded == self.cache.loaded or len(query.points) == 1
+        if whole and len(query.points):
+            self._scored[_kind(query)] = scored / len(query.points)
         return whole
 
-    def solve(self, job: Query, bounded: bool = False) -> QueryResult:
-        sketch = self.choose(job, bounded)
-        walk = functools.partial(self._walk, bounded=bounded)
-        return search.solve(job, sketch.search if sketch else walk, self.size)
 
-
-def _kind(job: Query) -> int:
-    """Jobs of one kind cost about the same: k of one size, or (-1) any radius."""
-    return job.k.bit_length() if job.limits is NO_LIMIT else -1
+def _kind(query: Query) -> int:
+    """Queries of one kind cost about the same: k of one size, or (-1) any radius."""
+    return query.k.bit_length() if query.limits is NO_LIMIT else -1

@@ -1,6 +1,6 @@
 """What a search is asked, and what it finds."""
 
-from typing import NamedTuple
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -12,13 +12,17 @@ from kdstore.kernels.ragged import offsets_of
 
 FEW = 64  # up to this k, room for k points a query is cheaper than counting first
 NO_LIMIT = np.array([FARTHEST])
-NO_OFFSETS = np.empty(0, np.int64)
+NO_OFFSETS, NO_LABELS, NO_VALUES = np.empty(0, np.int64), np.empty(0, np.int32), np.empty(0)
 
 
-class Query(NamedTuple):
-    queries: Array
-    k: int  # the most points wanted for each query; 0 only counts
-    limits: Array = NO_LIMIT  # the largest rdist wanted: one for all, or one for each
+@dataclass(slots=True)
+class Query:
+    """A search around each of `points`, which are float64 in C order."""
+
+    points: Array
+    k: int  # the most neighbours wanted for each; 0 only counts
+    # The largest reduced distance wanted: one for all, or one for each.
+    limits: Array = field(default_factory=lambda: NO_LIMIT)
     params: MetricParams | None = None
     report_as: int = AS_IS
     need: int = ANY
@@ -27,21 +31,18 @@ class Query(NamedTuple):
     workers: int | None = None
 
     def part(self, rows: Array, limits: Array) -> "Query":
-        return self._replace(queries=self.queries[rows], limits=limits)
+        return replace(self, points=self.points[rows], limits=limits)
 
-    def answers(self, size: int, offsets: Array = NO_OFFSETS) -> ResultArrays:
-        """Room for a kernel to write `size` points."""
-        return ResultArrays(
-            offsets=offsets,
-            counts=np.empty(len(self.queries), np.int64),
-            distances=np.empty(size),
-            ids=np.empty(size, np.int64),
-            labels=np.empty(size * self.labels, np.int32),
-            values=np.empty(size * self.values),
-        )
+    def result_arrays(self, size: int, offsets: Array = NO_OFFSETS) -> ResultArrays:
+        """Room for a kernel to write `size` neighbours."""
+        counts, distances = np.empty(len(self.points), np.int64), np.empty(size)
+        ids = np.empty(size, np.int64)
+        labels = np.empty(size, np.int32) if self.labels else NO_LABELS
+        values = np.empty(size) if self.values else NO_VALUES
+        return ResultArrays(offsets, counts, distances, ids, labels, values)
 
-    def goal(self, k: int) -> KernelOptions:
-        return KernelOptions(k=k, need=self.need, report_as=self.report_as)
+    def options(self, k: int) -> KernelOptions:
+        return KernelOptions(k, self.need, self.report_as)
 
     def threads(self, work: float) -> int:
         """How many threads are worth waking for about `work` uncompiled steps."""
@@ -50,35 +51,35 @@ class Query(NamedTuple):
         return self.workers or (engine.cores() if work > 1e6 else 1)
 
 
-class QueryResult(NamedTuple):
-    """Query i's points are `offsets[i]:offsets[i + 1]` of the other arrays, nearest first.
+@dataclass(slots=True)
+class QueryResult:
+    """Each query's `counts[i]` neighbours, nearest first, one list after another.
 
-    Labels and values that were not captured are empty. So is all but `offsets` after a count.
+    Labels and values that were not captured are empty. So is all but `counts` after a count.
     """
 
-    offsets: Array
+    counts: Array
     distances: Array
     keys: Array
     labels: Array
     values: Array
 
     @classmethod
-    def of(cls, offsets: Array, out: ResultArrays) -> "QueryResult":
-        """The arrays that a kernel wrote, cut at `offsets`."""
-        return cls(
-            offsets=offsets,
-            distances=out.distances,
-            keys=out.ids,
-            labels=out.labels,
-            values=out.values,
-        )
+    def of(cls, counts: Array, out: ResultArrays) -> "QueryResult":
+        """The arrays that a kernel wrote, as lists of these lengths."""
+        return cls(counts, out.distances, out.ids, out.labels, out.values)
+
+    @property
+    def offsets(self) -> Array:
+        """Where each list starts, and where the last one ends."""
+        return offsets_of(self.counts)
 
     def columns(self) -> dict[str, Array]:
-        """The arrays that have an entry for each point."""
+        """The arrays that have an entry for each neighbour."""
         names = "distances", "keys", "labels", "values"
         return {name: getattr(self, name) for name in names if len(getattr(self, name))}
 
-    def take(self, picks: Array, counts: Array) -> "QueryResult":
-        """The points that `picks` indexes, as lists of these lengths."""
+    def take(self, picks: Array | slice, counts: Array) -> "QueryResult":
+        """The neighbours that `picks` indexes, as lists of these lengths."""
         picked = {name: column[picks] for name, column in self.columns().items()}
-        return self._replace(offsets=offsets_of(counts), **picked)
+        return replace(self, counts=counts, **picked)

@@ -1,17 +1,18 @@
 """Drive the search kernel over a subtree: order the queries, spread them, load what they miss."""
 
+import functools
 import threading
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from kdstore.kernels import engine, search
 from kdstore.kernels.collect import KernelOptions, ResultArrays, SearchWorkspace, search_workspace
-from kdstore.kernels.distance import MetricParams
 from kdstore.kernels.engine import Array
 from kdstore.kernels.ragged import offsets_of, runs
-from kdstore.tree.cache import ROOT, Cache
+from kdstore.tree.cache import Cache
 from kdstore.tree.query import FEW, NO_LIMIT, Query, QueryResult
 
 SORT_FROM = 256  # fewer queries than this share too few leaves for their order to matter
@@ -31,59 +32,61 @@ class Overflow(Exception):
     """The nodes that a search needs do not fit in the cache together."""
 
 
-def counts_first(job: Query, size: float) -> bool:
+def counts_first(query: Query, size: float) -> bool:
     """Whether counting all in the radius, of `size` points at most, costs less than finding k."""
-    if job.k <= FEW or job.limits is NO_LIMIT:
-        return job.k == 0
-    return job.k * NEIGHBOR_COST >= size
+    if query.k <= FEW or query.limits is NO_LIMIT:
+        return query.k == 0
+    return query.k * NEIGHBOR_COST >= size
 
 
-def solve(job: Query, method: Method, size: float) -> QueryResult:
-    """Lay out a job's answers, and have `method` fill them in from about `size` points.
+def solve(query: Query, method: Method, size: float) -> QueryResult:
+    """Lay out a query's result, and have `method` fill it in from about `size` points.
 
     A radius may hold far fewer than k points, so a large k is given only the room that a count, or
     a search for a smaller k, shows that it may need.
     """
-    count, k = len(job.queries), job.k
-    if counts_first(job, size):
-        out = job.answers(0)
-        method(job, job.goal(0), out)
-        if k == 0:
-            return QueryResult.of(offsets_of(out.counts), out)
-        return _fill(job, method, np.minimum(out.counts, k))
-    if k > FEW and job.limits is not NO_LIMIT and count * k > SPARE_ROOM:
-        trial = solve(job._replace(k=k // GROWTH), method, size)
-        room = np.diff(trial.offsets)
-        is_cut_short = room == k // GROWTH
-        return _fill(job, method, np.where(is_cut_short, k, room)) if is_cut_short.any() else trial
-    out = job.answers(count * k)
-    method(job, job.goal(k), out)
-    return _compact(np.arange(0, count * k + 1, k), out)
+    count, k = len(query.points), query.k
+    if counts_first(query, size):
+        out = query.result_arrays(0)
+        method(query, query.options(0), out)
+        return (
+            _fill(query, method, np.minimum(out.counts, k))
+            if k
+            else QueryResult.of(out.counts, out)
+        )
+    if k > FEW and query.limits is not NO_LIMIT and count * k > SPARE_ROOM:
+        trial = solve(replace(query, k=k // GROWTH), method, size)
+        is_cut_short = trial.counts == k // GROWTH
+        if not is_cut_short.any():
+            return trial
+        return _fill(query, method, np.where(is_cut_short, k, trial.counts))
+    out = query.result_arrays(count * k)
+    method(query, query.options(k), out)
+    return _compact(out, k)
 
 
-def _fill(job: Query, method: Method, room: Array) -> QueryResult:
-    """Answer a job in which query i finds at most `room[i]` points."""
+def _fill(query: Query, method: Method, room: Array) -> QueryResult:
+    """Answer a query whose point i has at most `room[i]` neighbours."""
     offsets = offsets_of(room)
-    out = job.answers(offsets[-1], offsets)
+    out = query.result_arrays(offsets[-1], offsets)
     if not offsets[-1]:
-        return QueryResult.of(offsets, out)
+        return QueryResult.of(room, out)
     # With a k above every count, the kernel only appends points, and never has to choose.
-    method(job, job.goal(min(job.k, max(int(room.max()), FEW) + 1)), out)
-    return _compact(offsets, out)
+    method(query, query.options(min(query.k, max(int(room.max()), FEW) + 1)), out)
+    return _compact(out, query.k)
 
 
-def _compact(offsets: Array, out: ResultArrays) -> QueryResult:
+def _compact(out: ResultArrays, k: int) -> QueryResult:
     """What a kernel wrote, without the room that it left unused."""
-    found = QueryResult.of(offsets, out)
-    if out.counts.sum() < offsets[-1]:
-        return found.take(runs(offsets[:-1], out.counts), out.counts)
-    return found
-
-
-def steps_per_query(cache: Cache, weight: int, k: int) -> float:
-    dims = cache.shape.dims
-    leaves = min(weight, 2 ** min(dims, 40) + k // 8)
-    return leaves * dims * cache.width * 0.6 + 40 * k + 200
+    counts = out.counts
+    found = QueryResult.of(counts, out)
+    total = counts.item() if len(counts) == 1 else counts.sum()
+    if total == len(out.ids):
+        return found
+    if len(counts) == 1:
+        return found.take(slice(total), counts)
+    starts = out.offsets[:-1] if len(out.offsets) else np.arange(0, len(out.ids), k)
+    return found.take(runs(starts, counts), counts)
 
 
 def workspace_for(k: int) -> SearchWorkspace:
@@ -93,11 +96,6 @@ def workspace_for(k: int) -> SearchWorkspace:
     if not hasattr(_local, "workspace"):
         _local.workspace = search_workspace(FEW)
     return _local.workspace
-
-
-def _axes(cache: Cache, params: MetricParams | None) -> tuple[int, ...] | None:
-    """Plain searches in 2-D and 3-D get a kernel of their own, which is a tenth quicker."""
-    return {2: (0, 1), 3: (0, 1, 2)}.get(cache.shape.dims) if params is None else None
 
 
 def _parts(rows: Array, workers: int) -> list[Array]:
@@ -122,66 +120,87 @@ def _in_tree_order(cache: Cache, root: int, queries: Array, rows: Array, workers
     return ordered
 
 
-def walk(
-    cache: Cache,
-    root: int,
-    job: Query,
-    goal: KernelOptions,
-    out: ResultArrays,
-    bounded: bool = False,
-    trace: search.Trace | None = None,
-) -> int:
-    """Answer a job from the tree. Returns how many points the last round scored.
+class Walker:
+    """Answers queries by walking one subtree."""
 
-    A query that meets a stub runs again once the round's stubs are loaded. If `bounded`, raises
-    Overflow when the cache is over its budget.
-    """
-    rows, weight = np.arange(len(job.queries)), cache.weight(root)
-    if len(out.offsets):  # sized already, so those with nothing to find can sit this out
-        out.counts[:] = 0
-        rows = np.diff(out.offsets).nonzero()[0]
-    steps = steps_per_query(cache, weight, goal.k)
-    axes = None if trace else _axes(cache, job.params)
+    def __init__(self, cache: Cache, root: int) -> None:
+        self._cache, self._root = cache, root
+        dims = cache.spec.dims
+        # Plain searches in 2-D and 3-D get a kernel of their own, which is a tenth quicker.
+        self._axes = {2: (0, 1), 3: (0, 1, 2)}.get(dims)
+        self._leaves, self._leaf_steps = 2 ** min(dims, 40), dims * cache.width * 0.6
 
-    def answer(part: Array) -> int:
-        args = job.queries, part, job.limits, job.params, goal, workspace_for(goal.k), out, trace
-        return search.search(steps * len(rows), cache.arena, root, *args, axes)
+    def walk(
+        self,
+        query: Query,
+        options: KernelOptions,
+        out: ResultArrays,
+        bounded: bool = False,
+        trace: search.EventLog | None = None,
+    ) -> int:
+        """Fill in `out`. Returns how many points the last round scored.
 
-    while True:
-        workers = job.threads(steps * len(rows))
-        if len(rows) >= SORT_FROM and weight > 1:
-            rows = _in_tree_order(cache, root, job.queries, rows, workers)
-        if trace:
-            trace.length[0] = 0
-        scored = engine.spread(answer, _parts(rows, workers), workers)
-        if min(scored, default=0) >= 0:
-            return sum(scored)
+        A query that meets a stub runs again once the round's stubs are loaded. If `bounded`,
+        raises Overflow when the cache is over its budget.
+        """
+        cache, count, k = self._cache, len(query.points), options.k
+        rows = FIRST_ROWS[count] if count <= HANDFUL else np.arange(count)
+        if len(out.offsets):  # sized already, so those with nothing to find can sit this out
+            out.counts[:] = 0
+            rows = np.diff(out.offsets).nonzero()[0]
+        weight = cache.weight(self._root)
+        steps = min(weight, self._leaves + k // 8) * self._leaf_steps + 40 * k + 200
+        while True:
+            work = steps * len(rows)
+            if len(rows) == 1:
+                scored = self._run(work, query, options, out, trace, rows)
+            else:
+                workers = query.threads(work)
+                if len(rows) >= SORT_FROM and weight > 1:
+                    rows = _in_tree_order(cache, self._root, query.points, rows, workers)
+                run = functools.partial(self._run, work, query, options, out, trace)
+                each = engine.spread(run, _parts(rows, workers), workers)
+                scored = sum(each) if min(each, default=0) >= 0 else -1
+            if scored >= 0:
+                return scored
+            rows = rows[out.counts[rows] < 0]
+            self._load_wanted(bounded)
+            if len(rows) >= 2 * weight and not bounded:  # they will want nearly all of it
+                cache.load_subtrees(np.array([self._root]))
+            if trace:
+                trace.length[0] = 0
+
+    def _run(
+        self,
+        work: float,
+        query: Query,
+        options: KernelOptions,
+        out: ResultArrays,
+        trace: search.EventLog | None,
+        rows: Array,
+    ) -> int:
+        cache, params = self._cache, query.params
+        axes = self._axes if params is None and trace is None else None
+        return search.search.typed(
+            (cache.spec.dtype, params is None, trace is None, axes),
+            work,
+            cache.arena,
+            self._root,
+            query.points,
+            rows,
+            query.limits,
+            params,
+            options,
+            workspace_for(options.k),
+            out,
+            trace,
+            axes,
+        )
+
+    def _load_wanted(self, bounded: bool) -> None:
+        cache = self._cache
         wanted = cache.marked(cache.arena.wanted)
         if bounded and cache.used + len(wanted) * cache.block_bytes > cache.budget * 1.25:
             cache.arena.wanted[:] = False
             raise Overflow
-        rows = rows[out.counts[rows] < 0]
         cache.load(wanted)
-        if len(rows) >= 2 * weight and not bounded:  # they will want nearly all of it
-            cache.load_subtrees(np.array([root]))
-
-
-class Shortcut:
-    """A few queries for a few neighbours, with as little Python around the kernel as can be."""
-
-    def __init__(self, cache: Cache) -> None:
-        self.cache, self.axes = cache, _axes(cache, None)
-        self.workspace = search_workspace(FEW)
-        self.kernels: dict[bool, Any] = {}  # by whether the metric is the plain one
-
-    def __call__(
-        self, queries: Array, params: MetricParams | None, goal: KernelOptions, out: ResultArrays
-    ) -> bool:
-        """Answer `queries`, float64 in C order. False if any of them needs a load."""
-        arena, axes = self.cache.arena, self.axes if params is None else None
-        rows = FIRST_ROWS[len(queries)]
-        args = arena, ROOT, queries, rows, NO_LIMIT, params, goal, self.workspace, out, None, axes
-        kernel = self.kernels.get(params is None)
-        if kernel is None:
-            kernel = self.kernels[params is None] = search.search.bind(*args)
-        return kernel(*args) >= 0

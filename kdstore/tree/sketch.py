@@ -142,14 +142,14 @@ class Sketch:
         with np.errstate(over="ignore"):
             return bool(np.abs(self._centred(ends)).max() < REACH)
 
-    def search(self, job: Query, goal: KernelOptions, out: ResultArrays) -> int:
-        """Answer a job. Returns how many points had to be measured."""
-        count, size = len(job.queries), len(self.points.ids)
-        work = count * (size + 200 * job.queries.shape[1])
-        workers = min(job.threads(work), count)
+    def search(self, query: Query, options: KernelOptions, out: ResultArrays) -> int:
+        """Answer a query. Returns how many points had to be measured."""
+        count, size = len(query.points), len(self.points.ids)
+        work = count * (size + 200 * query.points.shape[1])
+        workers = min(query.threads(work), count)
         block = max(1, min(SCORES_BYTES // self.matrix[0].nbytes, 256, -(-count // workers)))
         local, stripe = threading.local(), scan.STRIPE
-        while stripe > LANES and size < 8 * goal.k * stripe:  # k stripes must be a small part
+        while stripe > LANES and size < 8 * options.k * stripe:  # k stripes must be a small part
             stripe //= 2
 
         def answer(at: int) -> int:
@@ -161,7 +161,7 @@ class Sketch:
                     picks=np.empty(size + 1, np.int64),
                     rdists=np.empty(size),
                 )
-            sketches, squares = _sketch(self._centred(job.queries[at : at + block]), self.axes)
+            sketches, squares = _sketch(self._centred(query.points[at : at + block]), self.axes)
             factors = np.ones((len(squares), self.rank + 1), "f4")
             factors[:, :-1] = -2 * sketches
             scores = np.matmul(factors, self.matrix, out=local.scores[: len(squares)])
@@ -169,8 +169,8 @@ class Sketch:
             shifts = squares * (1 - self.margin) - UNDERFLOW
             bounds = scan.Bounds(scores=scores, shifts=shifts, unit=self.unit)
             rows = np.arange(at, at + len(squares))
-            asked = job.queries, rows, job.limits, job.params, goal
-            workspace = workspace_for(goal.k)
+            asked = query.points, rows, query.limits, query.params, options
+            workspace = workspace_for(options.k)
             return scan.refine(work, self.points, bounds, *asked, workspace, local.scanning, out)
 
         with _one_blas_thread():

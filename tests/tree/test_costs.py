@@ -42,7 +42,9 @@ def test_a_search_through_a_small_cache_needs_no_more_memory_for_a_larger_store(
 @pytest.mark.parametrize(("queries", "limit"), [(10, 100), (3000, 100), (300, 1000)])
 def test_a_limit_on_a_wide_radius_scores_about_what_k_does(square, queries, limit, monkeypatch):
     scored, walk = [], search.walk
-    monkeypatch.setattr(search, "walk", lambda *args: scored.append(walk(*args)) or scored[-1])
+    monkeypatch.setattr(
+        search.Walker, "walk", lambda *args: scored.append(walk(*args)) or scored[-1]
+    )
     queries = np.random.default_rng(1).random((queries, 2))
     nearest = square.nearest(queries, limit)
     for_k = sum(scored)

@@ -29,7 +29,7 @@ def test_the_scan_is_chosen_and_equals_a_linear_scan(kind):
     with kdstore.create(":memory:", points.shape[1]) as store:
         store.insert(points)
         store.nearest(np.tile(queries, (20, 1)), 10)
-        assert store._tree.planner.sketch is not None
+        assert store._index.tree()._planner.sketch is not None
         hits = store.nearest(np.tile(queries, (5, 1)), 10)
     for query, ids, distances in zip(queries, hits.ids, hits.distances, strict=False):
         sums, expected = measure(points, query)
@@ -44,5 +44,5 @@ def test_many_axes_over_a_plane_of_points_keep_the_tree():
     with kdstore.create(":memory:", 30) as store:
         store.insert(points)
         store.nearest(points[:2000], 5)
-        assert store._tree.planner.sketch is None
+        assert store._index.tree()._planner.sketch is None
         assert store.explain(points[0], 5).method == "tree"

@@ -6,10 +6,9 @@ import pytest
 from kdstore.errors import DamagedError
 from kdstore.kernels.layout import LOW, PointBatch
 from kdstore.storage.nodes import NodeTable
-from kdstore.tree import audit, edit
-from kdstore.tree.cache import ROOT, Cache, TreeSpec
-from kdstore.tree.query import Query
-from kdstore.tree.tree import Tree
+from kdstore.tree.cache import ROOT, TreeSpec
+from kdstore.tree.kdtree import KDTree
+from kdstore.tree.query import NO_LIMIT, Query
 
 ROOMY, TIGHT = 1 << 26, 1 << 14  # budgets, in bytes
 
@@ -21,33 +20,33 @@ class Model:
         shape = TreeSpec(
             dims=3, dtype=np.dtype("f8"), leaf_size=leaf_size, split="range", scale=None
         )
-        self.tree = Tree(shape, budget, NodeTable.scratch())
+        self.tree = KDTree(shape, budget, NodeTable.scratch())
         self.rng = np.random.default_rng(leaf_size)
         self.coords, self.ids = np.empty((0, 3)), np.empty(0, np.int64)
         self.next_id = 0
 
     def apply(self, change, coords, ids):
-        buffer = edit.new_buffer(self.tree.cache, None)
+        buffer = self.tree.new_buffer()
         buffer.add(
             PointBatch(coords=coords, ids=ids, labels=(ids % 5).astype("i4"), values=ids / 2)
         )
-        change(self.tree.cache, buffer)
+        change(self.tree, buffer)
 
     def insert(self, count, offset=0):
         coords = self.rng.integers(12, size=(count, 3)) + float(offset)  # with many ties
         ids = np.arange(self.next_id, self.next_id + count)
         self.next_id += count
-        self.apply(edit.insert, coords, ids)
+        self.apply(KDTree.insert, coords, ids)
         self.coords, self.ids = np.vstack([self.coords, coords]), np.append(self.ids, ids)
 
     def delete(self, gone):
-        self.apply(edit.delete, self.coords[gone], self.ids[gone])
+        self.apply(KDTree.delete, self.coords[gone], self.ids[gone])
         self.coords, self.ids = self.coords[~gone], self.ids[~gone]
 
     def assert_finds(self, k, limit=None, queries=6):
         queries = self.rng.integers(-2, 14, (queries, 3)).astype(float)
-        job = Query(queries, k, labels=True, values=True)
-        found = self.tree.find(job if limit is None else job._replace(limits=np.array([limit])))
+        limits = NO_LIMIT if limit is None else np.array([limit])
+        found = self.tree.search(Query(queries, k, limits, labels=True, values=True))
         for i, query in enumerate(queries):
             rdists = ((self.coords - query) ** 2).sum(axis=1)
             ranked = np.lexsort((self.ids, rdists))
@@ -63,10 +62,8 @@ class Model:
 
     def audit(self):
         """The problems of the tree as written, and the ids in it."""
-        cache, ids = self.tree.cache, []
-        cache.flush()
-        fresh = Cache(cache.shape, cache.budget, cache.table)
-        return audit.problems(fresh, lambda batch: ids.extend(batch.ids.tolist())), sorted(ids)
+        ids = []
+        return self.tree.check(lambda batch: ids.extend(batch.ids.tolist())), sorted(ids)
 
     def assert_right(self):
         assert self.audit() == ([], self.ids.tolist())
@@ -106,15 +103,15 @@ def test_a_point_that_is_missing_or_there_already_is_damage():
     model = Model(1)
     model.insert(3)
     with pytest.raises(DamagedError, match="lacks a point"):
-        model.apply(edit.delete, model.coords[:1], np.array([99]))
+        model.apply(KDTree.delete, model.coords[:1], np.array([99]))
     with pytest.raises(DamagedError, match="has a point"):
-        model.apply(edit.insert, model.coords, model.ids)
+        model.apply(KDTree.insert, model.coords, model.ids)
 
 
 def test_the_audit_names_a_wrong_box_and_a_misplaced_point():
     model = Model(16)
     model.insert(200)
-    arena = model.tree.cache.arena
+    arena = model.tree._cache.arena
     arena.boxes[ROOT, LOW] -= 1
     arena.nodes[ROOT].axis = (arena.nodes[ROOT].axis + 1) % 3
     problems = "\n".join(model.audit()[0])

@@ -10,7 +10,7 @@ import numpy as np
 
 from kdstore.errors import InputError
 from kdstore.metrics import LATITUDES, LONGITUDES, Space, default_axes, find_lat_lon, sphere_axes
-from kdstore.store.validate import brief
+from kdstore.store.validation.arguments import brief
 
 
 def fold(name: str) -> str:

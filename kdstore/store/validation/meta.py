@@ -11,8 +11,8 @@ import numpy as np
 
 from kdstore.errors import DamagedError, RowError
 from kdstore.storage import dates
-from kdstore.store import inputs, tables
-from kdstore.store.validate import brief
+from kdstore.store.validation import arrays, tables
+from kdstore.store.validation.arguments import brief
 from kdstore.typing import Json
 
 MAX_BYTES = 1 << 20
@@ -64,7 +64,7 @@ def cells(column: Any) -> list[Any]:
 
 def _row(names: list[Any], values: Iterable[Any]) -> dict[Any, Any]:
     pairs = zip(names, values, strict=True)
-    return {name: value for name, value in pairs if not inputs.is_missing(value)}
+    return {name: value for name, value in pairs if not arrays.is_missing(value)}
 
 
 def _from_table(data: Any, names: list[Any]) -> Any:
@@ -83,7 +83,7 @@ def objects(data: Any, count: int) -> list[Any]:
     """The `meta` argument as one dict, or None, for each point."""
     if not isinstance(data, Mapping) and (names := tables.column_names(data)) is not None:
         data = _from_table(data, names)
-    found = inputs.items("meta objects", data, count)
+    found = arrays.items("meta objects", data, count)
     if set(map(type, found)) <= {dict, type(None)}:
         return found
     for row, item in enumerate(found):

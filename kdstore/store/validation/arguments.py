@@ -141,3 +141,13 @@ def settings(dims: Any, metric: Any, dtype: Any, split: Any, **optional: Any) ->
         "id_type": _id_type("id_type", optional["id_type"]),
         "label_type": _id_type("label_type", optional["label_type"]),
     }
+
+
+def refuse_other_settings(asked: dict[str, Any], held: dict[str, Any], path: str) -> None:
+    """Refuse an existing store that `create` would not have made. A type may still be open."""
+    for name, value in asked.items():
+        if value not in (None, held[name]) and not (held[name] is None and name.endswith("_type")):
+            raise InputError(
+                f"{path} exists with {name} {brief(held[name])}, not {brief(value)}. "
+                "Ask for the same settings, or use kdstore.open"
+            )

@@ -11,8 +11,8 @@ from kdstore.errors import InputError, suggestion
 from kdstore.storage import dates
 from kdstore.storage.points import HIGHEST_ID, LOWEST_ID
 from kdstore.storage.where import ORDERINGS, Condition
-from kdstore.store import inputs, meta
-from kdstore.store.validate import brief, is_number
+from kdstore.store.validation import arrays, meta
+from kdstore.store.validation.arguments import brief, is_number
 from kdstore.typing import Where as Where
 
 OPS = ("==", "!=", *ORDERINGS, "in", "not in")
@@ -89,7 +89,7 @@ def _operand(value: Any, field: Field) -> tuple[str, Any]:
     if isinstance(value, bool | np.bool_):
         return "bool", bool(value)
     if isinstance(value, str):
-        inputs.check_text("operand", [value])
+        arrays.check_text("operand", [value])
         return "text", "".join(value)
     if is_number(value, numbers.Integral):
         if not LOWEST_ID <= int(value) <= HIGHEST_ID:
@@ -131,16 +131,16 @@ def _condition(item: Any, settings: dict[str, Any], fields: Mapping[str, Any]) -
     column = "name" if field.role == "id" and settings["id_type"] == "text" else field.role
     if not isinstance(op, str) or op not in OPS:
         raise InputError(f"the op {brief(op)} is unknown. Use one of: {', '.join(OPS)}")
-    if op.endswith("in") == inputs.is_one(operand):
+    if op.endswith("in") == arrays.is_one(operand):
         wanted = "a list" if op.endswith("in") else "one value; for a list use 'in'"
         raise InputError(f"{op!r} takes {wanted}, not {brief(operand)}")
     if isinstance(operand, Iterator):  # a filter may be read more than once
         raise InputError(f"{op!r} takes a list, not an iterator. Wrap it in list()")
     held = frozenset() if field.key is None else fields[field.key]
-    if field.role == "meta" and getattr(operand, "ndim", 1) == 1 and not inputs.is_one(operand):
+    if field.role == "meta" and getattr(operand, "ndim", 1) == 1 and not arrays.is_one(operand):
         operand = meta.cells(operand)
     by_kind: dict[str, list[Any]] = {}
-    for given in inputs.items("operands", operand, None):
+    for given in arrays.items("operands", operand, None):
         kind, value = _operand(given, field)
         may_be_date = kind == "text" and (op in ORDERINGS or "date" in held)
         if may_be_date and (date := dates.comparable(value)):

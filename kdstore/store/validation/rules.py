@@ -7,7 +7,7 @@ from typing import Any, TypeVar, cast
 from kdstore.errors import InputError
 from kdstore.learning.source import TARGETS, WEIGHTS, Rule, Settings
 from kdstore.learning.tuning import Plan
-from kdstore.store import validate
+from kdstore.store.validation import arguments
 from kdstore.typing import Target, Weights
 
 DEFAULT_K = 5
@@ -25,21 +25,21 @@ def checked_rule(
     if k is None and radius is None:
         k = DEFAULT_K
     return Rule(
-        None if k is None else validate.count("k", k),
-        None if radius is None else validate.radius(radius),
-        validate.order_or_none(saved.get("p") if p is None else p, metric),
+        None if k is None else arguments.count("k", k),
+        None if radius is None else arguments.radius(radius),
+        arguments.order_or_none(saved.get("p") if p is None else p, metric),
         checked_weights(saved.get("weights", "uniform") if weights is None else weights),
     )
 
 
 def checked_weights(weights: object) -> Weights:
     """`weights`, if it is one of the choices."""
-    return cast(Weights, validate.choice("weights", weights, WEIGHTS))
+    return cast(Weights, arguments.choice("weights", weights, WEIGHTS))
 
 
 def checked_target(target: object) -> Target:
     """`target`, if it is one of the choices."""
-    return cast(Target, validate.choice("target", target, TARGETS))
+    return cast(Target, arguments.choice("target", target, TARGETS))
 
 
 def checked_plan(
@@ -57,14 +57,14 @@ def checked_plan(
     if k is None and radius is None:
         k = DEFAULT_KS
     return Plan(
-        ks=_each("k", k, lambda one: validate.count("k", one)),
-        radii=_each("radius", radius, validate.radius),
-        orders=_each("p", p, lambda one: validate.order_or_none(one, metric)) or [None],
+        ks=_each("k", k, lambda one: arguments.count("k", one)),
+        radii=_each("radius", radius, arguments.radius),
+        orders=_each("p", p, lambda one: arguments.order_or_none(one, metric)) or [None],
         weightings=_each("weights", weights, checked_weights) or ["uniform"],
-        folds=None if folds is None else validate.count("folds", folds, least=2),
+        folds=None if folds is None else arguments.count("folds", folds, least=2),
         group=group,
-        sample=None if sample is None else validate.count("sample", sample),
-        seed=validate.count("seed", seed, least=0),
+        sample=None if sample is None else arguments.count("sample", sample),
+        seed=arguments.count("seed", seed, least=0),
     )
 
 

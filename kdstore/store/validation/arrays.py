@@ -14,8 +14,8 @@ from kdstore.kernels.engine import Array
 from kdstore.metrics import Space
 from kdstore.storage import dates
 from kdstore.storage.points import HIGHEST_ID, LOWEST_ID
-from kdstore.store import tables
-from kdstore.store.validate import brief, is_number
+from kdstore.store.validation import arguments, tables
+from kdstore.store.validation.arguments import brief, is_number
 
 SHORT = 32  # for this few numbers, plain Python is quicker than NumPy
 _UNNAMED = {float, int, list, tuple, np.ndarray, np.float64, np.float32, np.int64}
@@ -87,7 +87,7 @@ def _in_axis_order(data: Any, space: Space) -> Any:
         raise _why_not_numbers(rows, space) from None
 
 
-def numbers_of(data: Any, space: Space) -> tuple[Array, bool]:
+def as_points(data: Any, space: Space) -> tuple[Array, bool]:
     """Anything array-like as (m, dims) float64 for kernels, and whether it was one point."""
     data = _in_axis_order(data, space)
     try:
@@ -131,14 +131,14 @@ def check_range(points: Array, space: Space) -> None:
 
 def queries(data: Any, space: Space) -> tuple[Array, bool]:
     """Points to search around, and whether there was just one."""
-    points, single = numbers_of(data, space)
+    points, single = as_points(data, space)
     check_range(points, space)
     return points, single
 
 
 def corner(data: Any, space: Space) -> Array:
     """A corner of a box, which may lie at infinity. It is rounded as the store's points were."""
-    points, single = numbers_of(data, space)
+    points, single = as_points(data, space)
     if not single:
         raise InputError(f"a corner of a box is one point, not a batch of {len(points):,}")
     _refuse(points, np.isnan(points), space)
@@ -196,6 +196,16 @@ def items(name: str, data: Any, count: int | None) -> list[Any]:
     return found
 
 
+def settled(data: Any) -> Any:
+    """An argument that can be read twice, as a read that starts again does: no iterator."""
+    return list(data) if hasattr(data, "__next__") else data
+
+
+def radii(data: Any) -> Any:
+    """The argument `radius`, where it must be given."""
+    return arguments.radius(data) if data is None else settled(data)
+
+
 def is_missing(item: Any) -> bool:
     """Whether an item is None, NaN, NaT or the NA of pandas."""
     if item is None or type(item).__name__ == "NAType":
@@ -234,7 +244,7 @@ def check_text(name: str, texts: list[Any]) -> None:
         raise RowError(row, f"the {name} {brief(texts[row])} has a NUL or is not valid Unicode")
 
 
-def words(name: str, data: Any, count: int | None) -> tuple[list[Any], str | None]:
+def ids_or_labels(name: str, data: Any, count: int | None) -> tuple[list[Any], str | None]:
     """Ids or labels as plain ints or plain text, and which of the two. A missing label is None."""
     found = items(f"{name}s", data, count)
     if type(data) is np.ndarray and data.ndim and data.dtype.kind == "i":

@@ -1,0 +1,103 @@
+"""What `kdstore.learning` needs of a store: the neighbours that vote, and the points to predict."""
+
+import functools
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from kdstore.kernels.engine import Array
+from kdstore.learning.source import Examples, Rule, Scope, Subset, Voters
+from kdstore.storage.where import Condition
+from kdstore.store.dictionary import item_array
+from kdstore.store.extent import Extent
+from kdstore.store.index import Index
+from kdstore.store.records import INDEXED, RecordTable
+from kdstore.store.searcher import ALL, Searcher, SearchOptions
+from kdstore.store.session import Session
+from kdstore.store.validation import filters, meta, rules
+from kdstore.tree.query import QueryResult
+from kdstore.typing import Target
+
+
+class ExampleTable:
+    """The methods that give iterators or a subset need a snapshot; the rest run inside `read`."""
+
+    def __init__(
+        self, session: Session, records: RecordTable, index: Index, searcher: Searcher
+    ) -> None:
+        self._session, self._records = session, records
+        self._index, self._searcher = index, searcher
+
+    def _conditions(self, scope: Scope) -> tuple[Condition, ...]:
+        has_target = self._records.conditions([(filters.OWN_FIELDS[scope.target], "!=", None)])
+        if self.count(Scope(scope.target)) == self._session.state.points:
+            has_target = ()
+        return self._records.conditions(scope.where) + has_target
+
+    def count(self, scope: Scope) -> int:
+        state = self._session.state
+        if scope.where:
+            return self._records.count(self._conditions(scope))
+        return state.labelled if scope.target == "label" else state.valued
+
+    def rule(self, k: object, radius: object, p: object, weights: object) -> Rule:
+        """A prediction's arguments, checked and filled in from the saved settings."""
+        saved = rules.from_stored(self._session.settings["saved"])
+        return rules.checked_rule(saved, self._session.space.metric, k, radius, p, weights)
+
+    def _as_voters(self, found: QueryResult, target: Target) -> Voters:
+        return Voters(
+            offsets=found.offsets,
+            distances=found.distances,
+            keys=found.keys,
+            targets=found.labels if target == "label" else found.values,
+            decode=self._records.label_decoder(found.labels),
+        )
+
+    def find_voters(self, points: Array, rule: Rule, scope: Scope) -> Voters:
+        options = SearchOptions(rule.p, scope.where, scope.workers, rule.radius, scope.target)
+        return self._as_voters(
+            self._searcher.search(points, rule.k or ALL, options)[0], scope.target
+        )
+
+    def scan(self, scope: Scope, keys: Array | None) -> Iterator[Examples]:
+        records, names = self._records, ("id", "name", scope.target, "coords")
+        pages = (
+            records.pages(names, self._conditions(scope))
+            if keys is None
+            else records.pages_of(names, keys)
+        )
+        while rows := self._session.read(next, pages, None):
+            cells = rows[scope.target]
+            yield Examples(
+                points=records.coords(rows).astype(np.float64, copy=False),
+                keys=np.array(rows["id"], np.int64),
+                ids=item_array(rows[records.id_column], self._session.settings["id_type"]),
+                truth=records.encode_labels(cells) if scope.target == "label" else np.array(cells),
+            )
+
+    def scan_field(self, field: filters.Field, scope: Scope) -> Iterator[object]:
+        for rows in self._records.pages(("id", field.role), self._conditions(scope)):
+            if field.key is None:
+                yield from rows[field.role]
+            else:
+                yield from (item.get(field.key) for item in meta.decode(rows["meta"]))
+
+    def subset(self, keys: Array, rule: Rule, scope: Scope) -> Subset:
+        session = self._session
+        # Each halving of a store adds a subset, so all of them together keep within the budget.
+        budget = session.budget * len(keys) // session.state.points
+        tree = self._index.tree_of(self._records.pages_of(INDEXED, keys), budget)
+        options = SearchOptions(p=rule.p, workers=scope.workers, ranked=True)
+
+        def ranked(points: Array) -> Voters:
+            _, query = self._searcher.prepare(points, ALL, options)
+            found = tree.search(replace(query, k=min(rule.k or ALL, len(keys))))
+            tree.trim()
+            return self._as_voters(found, scope.target)
+
+        extent = Extent(session.space, tree.bounds())
+        return Subset(
+            functools.partial(session.read, ranked), functools.partial(extent.report, p=rule.p)
+        )

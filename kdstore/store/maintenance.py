@@ -1,0 +1,181 @@
+"""Look after a store: info, check, rebuild, rescale, compact, backup and restore."""
+
+import contextlib
+import os
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+from kdstore.errors import RESTORE, DamagedError, InputError, RowError
+from kdstore.kernels.engine import Array
+from kdstore.metrics import LARGEST
+from kdstore.storage import files, points, schema
+from kdstore.storage.points import HIGHEST_ID
+from kdstore.store import integrity
+from kdstore.store.index import Index
+from kdstore.store.integrity import Checker, Disagreement, TreeDamagedError
+from kdstore.store.records import INDEXED, RecordTable
+from kdstore.store.results import Info
+from kdstore.store.session import Session
+from kdstore.store.validation import arguments, rules
+from kdstore.typing import Progress
+
+
+class Maintenance:
+    """These jobs span transactions, or stand outside them, so each calls the session itself."""
+
+    def __init__(self, session: Session, records: RecordTable, index: Index) -> None:
+        self._session, self._db, self._records, self._index = session, session.db, records, index
+
+    def info(self) -> Info:
+        return self._session.read(self._info)
+
+    def _info(self) -> Info:
+        session, index = self._session, self._index
+        session.flush()
+        index.trim()
+        state, space, settings = session.state, session.space, session.settings
+        nodes, leaves = index.nodes.count()
+        return Info(
+            points=state.points,
+            labelled=state.labelled,
+            valued=state.valued,
+            dims=space.dims,
+            axes=space.axes,
+            metric=settings["metric"],
+            scale=space.scale,
+            dtype=settings["dtype"],
+            split=settings["split"],
+            leaf_size=settings["leaf_size"],
+            id_type=settings["id_type"],
+            label_type=settings["label_type"],
+            saved=rules.from_stored(settings["saved"]),
+            format=schema.REVISION,
+            nodes=nodes,
+            leaves=leaves,
+            depth=index.nodes.depth(),
+            file_bytes=self._db.size(),
+            nodes_loaded=index.rows_loaded,
+            rows_written=index.nodes.written,
+            cache_bytes=index.nbytes + self._records.nbytes,
+        )
+
+    def _checker(self, progress: Progress = None) -> Checker:
+        self._session.flush()
+        return Checker(self._session, self._index.audit, progress)
+
+    def check(self, progress: Progress) -> list[str]:
+        return self._session.read_once(lambda: self._checker(progress).problems())
+
+    def rebuild(self, progress: Progress, trust: Literal["points", "tree"] | None) -> None:
+        if trust is not None:
+            arguments.choice("trust", trust, ("points", "tree"))
+
+        def from_sound_tree() -> None:
+            self._reconcile(trust)
+            self._reindex(progress)
+
+        def from_damaged_tree() -> bool:
+            # Its pages may be damaged too, and SQLite can free those only outside a transaction.
+            is_alone = self._session.savepoint is not None and self._session.savepoint.outer is None
+            self._reindex(progress, abandon=is_alone)
+            return is_alone
+
+        try:
+            self._session.write(from_sound_tree, flush=True)
+        except TreeDamagedError:
+            if self._session.write(from_damaged_tree, flush=True):
+                self.compact()
+
+    def _reconcile(self, trust: str | None) -> None:
+        checker = self._checker()
+        found = checker.disagreement()
+        if found and trust is None:
+            raise DamagedError(f"nothing was rebuilt, because {checker.describe(found)}")
+        if found and trust == "tree":
+            self._copy_from_tree(found)
+
+    def _copy_from_tree(self, found: Disagreement) -> None:
+        """Make the points table say of these points what the tree does."""
+        db, space, tree, stamp = self._db, self._session.space, found.in_tree, self._session.tick()
+        points.delete(db, np.setdiff1d(found.keys, tree.ids).tolist())
+        rows = points.select(db, ("id", "coords"), "id", tree.ids.tolist())
+        stored = dict(zip(rows["id"], rows["coords"], strict=True))
+        labels = self._records.label_decoder(tree.labels)(tree.labels).tolist()
+        for row, key in enumerate(tree.ids.tolist()):
+            hint, value = None, tree.values.item(row)
+            with contextlib.suppress(RowError):
+                hint = integrity.coordinates([stored.get(key)], space)[0]
+            columns: points.Columns = {
+                "label": [labels[row]],
+                "value": [None if value != value else value],
+                "coords": [space.from_tree(tree.coords[row], hint).tobytes()],
+            }
+            if key in stored:
+                points.update(db, [key], {"stamp": [stamp], **columns})
+            elif self._session.settings["id_type"] == "text":
+                raise DamagedError(f"a row is lost, and the index has no text ids. {RESTORE}")
+            else:
+                points.insert(db, {"id": [key], **columns}, stamp)
+
+    def _reindex(self, progress: Progress, abandon: bool = False) -> None:
+        session, records, state = self._session, self._records, self._session.state
+        total = state.points
+        session.tick()
+        self._index.clear(abandon)
+        for rows in records.pages(INDEXED):
+            with records.reporting_damage(rows):
+                integrity.check_rows(rows, session.space, session.settings["label_type"])
+            self._index.add(records.as_batch(rows, create=True), rows)
+            state.next_id = max(state.next_id, min(rows["id"][-1] + 1, HIGHEST_ID))
+            if progress:
+                progress(state.points, max(total, state.points))
+        self._index.tree()  # these points have old stamps, so later writes can't tell they wait
+
+    def rescale(self, scale: Any, progress: Progress) -> None:
+        self._session.write(lambda: self._rescale(scale, progress), flush=True)
+
+    def _rescale(self, scale: Any, progress: Progress) -> None:
+        dims, metric = self._session.space.dims, self._session.space.metric
+        measured = isinstance(scale, str) and arguments.choice("scale", scale, ["std"])
+        arguments.scale([1] * dims if measured else scale, dims, metric)
+        spread, largest = self._spread()
+        divisors = arguments.scale(spread if measured else scale, dims, metric)
+        if divisors and (largest > np.array(divisors).clip(max=1) * LARGEST).any():
+            raise InputError(
+                "divided by this scale, a coordinate would pass 1e150. Use a larger one"
+            )
+        with contextlib.suppress(TreeDamagedError):
+            self._reconcile(None)
+        self._session.set(scale=divisors, saved={})
+        self._reindex(progress)
+
+    def _spread(self) -> tuple[Array, Array]:
+        """Each axis's standard deviation, 1 where it is constant, and its largest size."""
+        count, origin = 0, None
+        mean, squares, largest = np.zeros((3, self._session.space.dims))
+        for rows in self._records.pages(("id", "coords")):
+            page = self._records.coords(rows).astype(np.float64)
+            largest = np.maximum(largest, np.abs(page).max(axis=0))
+            origin = page[0].copy() if origin is None else origin
+            page -= origin  # so that a constant axis is exactly 0
+            shift, share = page.mean(axis=0) - mean, len(page) / (count + len(page))
+            squares += len(page) * page.var(axis=0) + shift**2 * count * share
+            mean, count = mean + shift * share, count + len(page)
+        spread = np.sqrt(squares / max(count, 1))
+        return np.where(spread >= 1e-150, spread, 1.0), largest
+
+    def compact(self) -> int:
+        with self._session.alone("compact") as db:
+            return files.compact(db)
+
+    def backup(self, path: str | os.PathLike[str]) -> None:
+        with self._session.alone("backup") as db:
+            db.watch()
+            self._session.read_once(files.backup, db, Path(arguments.path(path)).absolute())
+
+    def restore(self, backup: str | os.PathLike[str]) -> None:
+        with self._session.alone("restore") as db:
+            files.restore(db, os.path.realpath(arguments.path(backup)))
+            self._session.read(lambda: None)

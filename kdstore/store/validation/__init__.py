@@ -1,0 +1,1 @@
+"""Check what users pass in. Each rule is here once, and nothing below the store checks again."""

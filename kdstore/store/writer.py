@@ -1,0 +1,237 @@
+"""Insert, update and delete points."""
+
+import json
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from kdstore.errors import DuplicateIdError, InputError, RowError
+from kdstore.kernels.engine import Array
+from kdstore.storage import catalog, points
+from kdstore.storage.points import HIGHEST_ID, Columns
+from kdstore.store.dictionary import item_array
+from kdstore.store.index import Index
+from kdstore.store.records import INDEXED, RecordTable
+from kdstore.store.session import Session
+from kdstore.store.validation import arrays, meta
+from kdstore.store.validation.arguments import brief
+from kdstore.typing import Where
+
+STAMPED = (*INDEXED, "stamp")
+
+Changes = dict[str, Any]  # those of "points", "labels", "values" and "meta" that were given
+
+
+def _blobs(coords: Array) -> list[bytes]:
+    if len(coords) == 1:
+        return [coords.tobytes()]
+    return coords.view(f"V{coords.shape[1] * coords.itemsize}").ravel().tolist()
+
+
+def _refuse_repeats(ids: list[Any], remedy: str) -> None:
+    seen: set[Any] = set()
+    for row, id in enumerate(ids):
+        if id in seen:
+            raise DuplicateIdError(row, f"the id {brief(id)} is given twice. {remedy}")
+        seen.add(id)
+
+
+class Writer:
+    """Every method runs inside the session's `write`."""
+
+    def __init__(self, session: Session, records: RecordTable, index: Index) -> None:
+        self._session, self._db, self._records, self._index = session, session.db, records, index
+
+    def insert(self, coords: Any, given: Changes, ids: Any, replace: bool) -> Any:
+        records, id_type = self._records, self._session.settings["id_type"]
+        coords, single = arrays.coordinates(coords, self._session.space)
+        count = len(coords)
+        named, kind = (None, "int") if ids is None else arrays.ids_or_labels("id", ids, count)
+        columns = self._labels_and_values(given, count)
+        if "meta" in given:
+            columns["meta"] = self._meta_texts(meta.objects(given["meta"], count))
+        if not count:
+            return item_array([], id_type or "int")
+        if named is None and id_type == "text":
+            raise InputError("this store's ids are text, so it can't make them up. Give ids")
+        self.fix_type("id", kind)
+        named = columns[records.id_column] = named or self._new_keys(count)
+        known: dict[Any, int] = {}
+        if replace and ids is not None:
+            last = dict(zip(named, range(count), strict=True))
+            if len(last) < count:
+                picks = list(last.values())
+                coords, columns = coords[picks], points.pick(columns, picks)
+            old = records.find(list(last), kind, STAMPED)
+            known = dict(zip(old[records.id_column], old["id"], strict=True))
+            self._erase(old)
+        if kind == "text":  # a known id keeps its place in the order of arrival
+            keys = self._new_keys(len(coords) - len(known))
+            fresh = iter(keys)
+            columns["id"] = (
+                [known[n] if n in known else next(fresh) for n in columns["name"]]
+                if known
+                else keys
+            )
+        self._add(coords, columns, kind)
+        return named[0] if single else item_array(named, kind)
+
+    def _add(self, coords: Array, columns: Columns, kind: str | None) -> None:
+        state, stamp = self._session.state, self._session.tick()
+        try:
+            points.insert(self._db, {**columns, "coords": _blobs(coords)}, stamp)
+        except points.Clash:
+            raise self._clash(list(columns[self._records.id_column]), kind) from None
+        state.next_id = max(state.next_id, min(max(columns["id"]) + 1, HIGHEST_ID))
+        self._index.add(self._records.as_batch(columns, coords, create=True), columns)
+
+    def _clash(self, ids: list[Any], kind: str | None) -> DuplicateIdError:
+        remedy = "Give each point its own id, or replace (replace=True, --replace)"
+        _refuse_repeats(ids, remedy)
+        rows = self._records.find(ids, kind, ("stamp",))  # those with this call's stamp are its own
+        stamps = zip(rows[self._records.id_column], rows["stamp"], strict=True)
+        taken = {id for id, stamp in stamps if stamp < self._session.state.clock}
+        row = next(row for row, id in enumerate(ids) if id in taken)
+        return DuplicateIdError(row, f"the id {brief(ids[row])} is in the store already. {remedy}")
+
+    def _new_keys(self, count: int) -> list[int]:
+        first = self._session.state.next_id
+        if first + count > HIGHEST_ID:
+            raise InputError("ids in this store have reached the largest int64. Give unused ones")
+        return list(range(first, first + count))
+
+    def update(self, ids: Any, where: Where, given: Changes) -> int:
+        if not given:
+            raise InputError("there is nothing to update. Give points, labels, values or meta")
+        coords, single = None, True
+        if "points" in given:
+            coords, single = arrays.coordinates(given["points"], self._session.space)
+        if ids is None:
+            if not (single and all(arrays.is_one(given[n]) for n in given if n != "points")):
+                raise InputError(
+                    "with where, give one point, label, value or meta for all matches, or give ids"
+                )
+            pages = self._matching("update", where)
+        else:
+            wanted, kind = arrays.ids_or_labels("id", ids, None)
+            _refuse_repeats(wanted, "Update each point once")
+            pages = [self._records.rows(wanted, kind, STAMPED)]
+        total = 0
+        for old in pages:
+            count = len(old["id"])
+            new = self._labels_and_values(given, count)
+            if coords is not None:
+                blobs = _blobs(coords) * (count if single else 1)
+                new["coords"] = arrays.items("new points", blobs, count)
+            if "meta" in given:
+                new["meta"] = meta.objects(given["meta"], count)
+            if ids is not None and where:
+                picks = self._matches_among(where, old)
+                old, new = points.pick(old, picks), points.pick(new, picks)
+            if "meta" in new:
+                self._merge_meta(old["id"], new.pop("meta"))
+            total += self._change(old, new)
+        return total
+
+    def _merge_meta(self, keys: Sequence[int], changes: Sequence[Any]) -> None:
+        """Lay changes over the stored meta, a page at a time, as each may be large."""
+        row_of = {key: row for row, key in enumerate(keys)}
+        for page in self._records.pages_of(("id", "meta"), np.array(keys, np.int64)):
+            rows = [row_of[key] for key in page["id"]]
+            kept = zip(page["meta"], rows, strict=True)  # what is cleared may be damaged
+            stored = meta.decode([None if changes[row] is None else text for text, row in kept])
+            merged = [meta.merge(old, changes[row]) for old, row in zip(stored, rows, strict=True)]
+            try:
+                points.update(self._db, page["id"], {"meta": self._meta_texts(merged)})
+            except RowError as error:
+                raise RowError(rows[error.row], error.cause) from None
+
+    def _change(self, old: Columns, new: Columns) -> int:
+        count = len(old["id"])
+        if count:
+            moves = any(items != old[name] for name, items in new.items())
+            if moves:
+                self._index.remove(old)
+            points.update(self._db, old["id"], {**new, "stamp": [self._session.tick()] * count})
+            if moves:
+                self._index.add(self._records.as_batch(old | new, create=True), old | new)
+        return count
+
+    def delete(self, ids: Any, where: Where, missing_ok: bool) -> int:
+        if ids is None:
+            return sum(map(self._erase, self._matching("delete", where)))
+        wanted, kind = arrays.ids_or_labels("id", ids, None)
+        rows = self._records.find(wanted, kind, STAMPED)
+        if not missing_ok and len(rows["id"]) < len(set(wanted)):
+            raise self._records.unknown(wanted, kind, rows[self._records.id_column])
+        return self._erase(points.pick(rows, self._matches_among(where, rows)) if where else rows)
+
+    def _erase(self, rows: Columns) -> int:
+        if rows["id"]:
+            self._index.remove(rows)
+            self._session.tick()
+            points.delete(self._db, rows["id"])
+        return len(rows["id"])
+
+    def _matching(self, verb: str, where: Where) -> Iterable[Columns]:
+        conditions = self._records.conditions(where)
+        if not conditions:
+            raise InputError(
+                f"{verb} needs ids or at least one condition, so that it can't hit all by mistake"
+            )
+        return self._records.pages(STAMPED, conditions)
+
+    def _matches_among(self, where: Where, rows: Columns) -> list[int]:
+        keys = points.matching(self._db, self._records.conditions(where), rows["id"])
+        return [i for i, key in enumerate(rows["id"]) if key in keys]
+
+    def widen(self, ids: bool, labels: bool) -> None:
+        session, db = self._session, self._db
+        if not (ids or labels):
+            raise InputError("say what to widen: ids=True, labels=True or both")
+        if ids and session.settings["id_type"] != "text":
+            points.widen(db, "name", "id", session.tick())
+            session.set(id_type="text", signed_keys=points.span(db)[0] < 0)
+        if labels and session.settings["label_type"] != "text":
+            points.widen(db, "label", "label", session.tick())
+            catalog.widen_labels(db)
+            session.set(label_type="text")
+
+    def keep_setting(self, name: str, value: Any) -> None:
+        if json.loads(json.dumps(value)) != self._session.settings[name]:
+            self._session.set(**{name: value})
+
+    def fix_type(self, name: str, kind: str | None) -> None:
+        """Refuse ids or labels of the wrong kind. The first that come decide it."""
+        held = self._session.settings[f"{name}_type"]
+        if kind is None or kind == held:
+            return
+        if held == "int":
+            raise InputError(
+                f"this store's {name}s are whole numbers, but these are text. Give whole numbers, "
+                f"or make the store's text with store.widen({name}s=True) or "
+                f"`kdstore widen STORE --{name}s`"
+            )
+        if held == "text":
+            raise InputError(
+                f"this store's {name}s are text, but these are whole numbers. Give text"
+            )
+        self._session.set(**{f"{name}_type": kind})
+
+    def _labels_and_values(self, given: Changes, count: int) -> Columns:
+        columns: Columns = {}
+        if "labels" in given:
+            columns["label"], kind = arrays.ids_or_labels("label", given["labels"], count)
+            self.fix_type("label", kind)
+        if "values" in given:
+            values = arrays.values(given["values"], count).tolist()
+            columns["value"] = [None if value != value else value for value in values]
+        return columns
+
+    def _meta_texts(self, objects: list[Any]) -> Sequence[str | None]:
+        texts, kinds = meta.encode(objects)
+        fields = self._session.fields
+        if new := [(key, k) for key in kinds for k in kinds[key] if k not in fields.get(key, ())]:
+            self._session.add_fields(new)
+        return texts
