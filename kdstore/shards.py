@@ -185,8 +185,11 @@ class Shards:
         workers: int | None = None,
     ) -> object:
         """As `Store.count`."""
-        shards = self._filtered(where)
-        return sum(store.count(q, radius, p=p, where=own, workers=workers) for store, own in shards)
+        points, single = self.check_queries(q)
+        counts = np.zeros(len(points), np.int64)
+        for store, own in self._filtered(where):
+            counts += store.count(points, radius, p=p, where=own, workers=workers)
+        return counts.item() if single else counts
 
     def nearest(
         self,

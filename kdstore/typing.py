@@ -7,7 +7,7 @@ so `Points`, which it more often is, goes before `Point`.
 
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Literal, Protocol, TypeAlias, TypeVar
+from typing import Literal, Protocol, TypeAlias, TypedDict, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -68,3 +68,13 @@ IntArray: TypeAlias = NDArray[np.int64]
 IdArray: TypeAlias = NDArray[np.int64 | np.object_]  # objects if they are text
 LabelArray: TypeAlias = NDArray[np.int64 | np.object_]  # objects if any is text or missing
 PointArray: TypeAlias = NDArray[np.float64 | np.float32 | np.uint8]
+
+
+class FileColumns(TypedDict, total=False):
+    """The columns of files that a store's points were imported from."""
+
+    id: list[str]
+    label: str | None
+    value: str | None
+    coords: list[str]
+    width: int  # of a file with no header

@@ -59,7 +59,7 @@ class Voters(NamedTuple):
     distances: Array
     keys: Array
     targets: Array  # int32 label codes, or float64 values
-    decode: Callable[[Array], Array]  # label codes to labels, and -1 to None
+    decode: Callable[..., Array]  # label codes to labels, and -1 to None
 
     def take(self, picks: Array, offsets: Array) -> "Voters":
         """Some of the neighbours, in new lists."""

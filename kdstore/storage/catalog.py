@@ -31,7 +31,7 @@ class State:
     valued: int = 0
     log_from: int = 0  # `log` is complete for the generations after this
     log: bytes = b""  # (generation, node id) for the last few nodes that were rewritten
-    identity: bytes = b""  # random; a backup gets its own
+    identity: bytes = b""  # random; its backups share it
     commit_id: bytes = schema.NO_COMMIT  # random
     parent_id: bytes = schema.NO_COMMIT  # that of the commit before
 
@@ -40,9 +40,8 @@ class State:
         self.generation += 1
         self.parent_id, self.commit_id = self.commit_id, os.urandom(8)
 
-    def renew(self) -> None:
-        """Become the state of another store, with no past in common."""
-        self.identity = schema.IDENTITY_MARK + os.urandom(10)
+    def branch(self) -> None:
+        """Become a state that no commit leads to, so that no earlier WAL seems to continue it."""
         self.parent_id = self.commit_id = os.urandom(8)
 
 
@@ -66,8 +65,8 @@ def _update_state() -> Any:
 
 
 def start(db: Database, settings: dict[str, Any]) -> None:
-    state = State()
-    state.renew()
+    state = State(identity=schema.IDENTITY_MARK + os.urandom(10))
+    state.branch()
     db.run(_replace(schema.state), as_row(state))
     write_settings(db, settings)
 

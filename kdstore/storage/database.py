@@ -290,8 +290,8 @@ class Database:
         """Whether the open transaction is gone. SQLite ends one itself when the disk is full."""
         return self._connection is None or not self._connection.in_transaction
 
-    def commit(self) -> None:
-        """Commit. This returns only if the file is still where it was."""
+    def commit(self, keep_lock: bool = False) -> None:
+        """Commit and checkpoint. This returns only if the file is still where it was."""
         guard, limit = self._guard, SHORT_WAL
         if self.connection.total_changes - self._changes > LARGE_COMMIT:
             limit = min(max(self.size(), SHORT_WAL), LONG_WAL)
@@ -301,6 +301,9 @@ class Database:
         self._watch_if_due()
         self._patiently("COMMIT", self.timeout)
         self.watch()
+        if keep_lock:
+            self.in_transaction = False
+            return
         if guard and guard.log and guard.log.size > limit:
             # The commit stands even if the disk has no room to copy it.
             with contextlib.suppress(errors.StorageError, errors.BusyError):

@@ -5,7 +5,7 @@ import itertools
 import os
 import sqlite3
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ import sqlalchemy as sa
 
 from kdstore import errors
 from kdstore.storage import catalog, failures, schema, wal
+from kdstore.storage.catalog import State
 from kdstore.storage.database import MEMORY, Database, connected_to, retries
 from kdstore.storage.drafts import beside, publish, refuse_existing
 
@@ -99,20 +100,19 @@ def copy(source: Database, target: Database) -> None:
     source.watch()
 
 
-def _renew(db: Database) -> None:
-    """Give a copy its own identity, so that no WAL of its original is taken for its own."""
+def _commit_state(db: Database, change: Callable[[State], None], keep_lock: bool = False) -> None:
     db.begin_write()
-    if revision(db) == schema.REVISION:
-        state = catalog.read_state(db)
-        state.renew()
-        catalog.write_state(db, state)
-    db.commit()
+    state = catalog.read_state(db)
+    change(state)
+    catalog.write_state(db, state)
+    db.commit(keep_lock)
 
 
 def backup(db: Database, path: Path) -> None:
     with _draft(path, 0o777 & os.stat(db.path).st_mode | 0o200 if db.on_disk else 0o666) as target:
         copy(db, target)
-        _renew(target)
+        if revision(db) == schema.REVISION:
+            _commit_state(target, State.branch)
 
 
 @contextlib.contextmanager
@@ -132,14 +132,14 @@ def _sound_backup(path: str) -> Iterator[Database]:
 
 def restore(db: Database, backup_path: str) -> None:
     """Make a store equal to a backup, in one commit."""
+    db.watch()
     if db.on_disk and os.path.exists(backup_path) and os.path.samefile(db.path, backup_path):
         raise errors.InputError(f"{backup_path} is the store itself. Name a backup of it")
     with _sound_backup(backup_path) as source:
         try:
-            db.lock_for_writing()
+            _commit_state(db, State.advance, keep_lock=True)  # this ties the WAL to the file
             copy(source, db)
-            db.watch()
-            _renew(db)
+            _commit_state(db, State.branch)
         finally:
             db.release()
             db.invalidate()

@@ -117,7 +117,7 @@ class FileGuard:
 
     def forget_log(self) -> None:
         if self.log:
-            self.log, log = None, self.log
+            log, self.log = self.log, None
             log.close()
 
     @contextlib.contextmanager

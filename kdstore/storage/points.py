@@ -18,7 +18,7 @@ from kdstore.storage.where import Condition, compile_page
 Columns = dict[str, Sequence[Any]]
 Array = np.ndarray[Any, Any]
 TEXTS = ("name", "label", "meta")  # the columns whose size is not known
-PAGE_ROWS, PAGE_BYTES = 50_000, 8 << 20
+PAGE_ROWS, PAGE_BYTES = 50_000, 4 << 20
 IDS_A_PASS = 500_000
 ROWS_A_STATEMENT = 128  # far fewer statements to run, and still quick to compile
 LOWEST_ID, HIGHEST_ID = -(2**63), 2**63 - 1
@@ -114,7 +114,7 @@ def span(db: Database) -> tuple[int, int]:
 
 def page_rows(dims: int) -> int:
     """How many rows to read at a time, if they hold little text."""
-    return min(PAGE_ROWS, 2 * PAGE_BYTES // (8 * dims))
+    return min(PAGE_ROWS, 4 * PAGE_BYTES // (8 * dims))
 
 
 def _text_budget(names: tuple[str, ...], budget: float) -> Callable[[list[Any]], bool]:

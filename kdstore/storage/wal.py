@@ -28,6 +28,11 @@ class Frame(NamedTuple):
     page: bytes
 
 
+class Commit(NamedTuple):
+    identity: bytes  # of the store
+    id: bytes
+
+
 def uri(path: str, options: str) -> str:
     """A path as SQLite's URI. `Path.as_uri` gives a network path a host, which SQLite refuses."""
     quoted = urllib.parse.quote(os.fsencode(PurePath(path).as_posix()), safe="/:")
@@ -61,35 +66,36 @@ def _frames(path: str, header: bytes, last: int | None = None) -> Iterator[Frame
             yield Frame(number, pages, data[FRAME.size :])
 
 
-def _last_commit(path: str) -> bytes | None:
-    """The id of the last commit in the file itself. None if a checkpoint has it half written."""
+def _last_commit(path: str) -> Commit | None:
+    """The last commit in the file itself. None if a checkpoint has the file half written."""
     try:
         with contextlib.closing(sqlite3.connect(uri(path, "immutable=1"), uri=True)) as file:
             file.row_factory = sqlite3.Row
-            row = file.execute(schema.SELECT_STATE).fetchone()
+            state = dict(file.execute(schema.SELECT_STATE).fetchone() or {})
     except sqlite3.Error:
         return None
-    found = dict(row or {}).get("commit_id", schema.NO_COMMIT)
-    return found if isinstance(found, bytes) else None
+    found = Commit(state.get("identity", b""), state.get("commit_id", schema.NO_COMMIT))
+    return found if all(isinstance(part, bytes) for part in found) else None
 
 
-def _mentions(frame: Frame, commit_id: bytes) -> bool:
-    return commit_id in frame.page.partition(schema.IDENTITY_MARK)[2][:IDS_BYTES]
+def _mentions(frame: Frame, commit: Commit) -> bool:
+    return commit.id in frame.page.partition(schema.IDENTITY_MARK)[2][:IDS_BYTES]
 
 
-def _continues(frames: Iterator[Frame], commit_id: bytes) -> bool:
-    """Whether these frames can be laid over a file whose last commit is `commit_id`."""
+def _continues(frames: Iterator[Frame], commit: Commit) -> bool:
+    """Whether these frames can be laid over a file with this last commit."""
     written: set[int] = set()
-    has_state = foreign = False
+    has_state = same_store = foreign = False
     for frame in frames:
         written.add(frame.number)
         if schema.IDENTITY_MARK in frame.page:
-            has_state = True
-            if _mentions(frame, commit_id):
+            has_state, same_store = True, bool(commit.identity) and commit.identity in frame.page
+            if _mentions(frame, commit):
                 return True
         if frame.pages_at_commit and has_state and not foreign:
+            # SQLite's own backup call puts an older copy back by writing every page.
             skipped = frame.pages_at_commit * len(frame.page) > LOCK_PAGE_AT
-            if len(written) + skipped >= frame.pages_at_commit:  # a restore writes every page
+            if same_store and len(written) + skipped >= frame.pages_at_commit:
                 return True
             foreign = True
     return not foreign
@@ -98,13 +104,13 @@ def _continues(frames: Iterator[Frame], commit_id: bytes) -> bool:
 def is_foreign(path: str) -> bool:
     """Whether the log beside a store holds the commits of another store, or of its later self."""
     while len(header := _header(path)) == HEADER.size:
-        commit_id = _last_commit(path)
+        commit = _last_commit(path)
         # Just after a checkpoint the commit is near the end, and otherwise it is the first.
-        if commit_id is None or any(_mentions(f, commit_id) for f in _frames(path, header, 32)):
+        if commit is None or any(_mentions(frame, commit) for frame in _frames(path, header, 32)):
             return False
-        if _continues(_frames(path, header), commit_id):
+        if _continues(_frames(path, header), commit):
             return False
-        if (header, commit_id) == (_header(path), _last_commit(path)):  # else a writer intervened
+        if (header, commit) == (_header(path), _last_commit(path)):  # else a writer intervened
             return True
     return False
 

@@ -31,7 +31,7 @@ class Decoder(NamedTuple):
     numbers: Array | None  # that of each item, ascending; or None if it is the item's position
     optional: bool
 
-    def __call__(self, numbers: Array) -> Array:
+    def __call__(self, numbers: Array, /) -> Array:
         at = numbers if self.numbers is None else self.numbers.searchsorted(numbers)
         items = self.items.take(at)
         if self.optional and (missing := numbers < 0).any():

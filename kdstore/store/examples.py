@@ -30,10 +30,9 @@ class ExampleTable:
         self._index, self._searcher = index, searcher
 
     def _conditions(self, scope: Scope) -> tuple[Condition, ...]:
-        has_target = self._records.conditions([(filters.OWN_FIELDS[scope.target], "!=", None)])
-        if self.count(Scope(scope.target)) == self._session.state.points:
-            has_target = ()
-        return self._records.conditions(scope.where) + has_target
+        where = self._records.conditions(scope.where)
+        all_have_it = self.count(Scope(scope.target)) == self._session.state.points
+        return where if all_have_it else (*where, filters.having(scope.target))
 
     def count(self, scope: Scope) -> int:
         state = self._session.state

@@ -144,12 +144,8 @@ class Index:
             self._views.clear()
         view = self._views.pop(where, None)
         if view is None:
-            sizes: list[int] = []
-            pages = (
-                sizes.append(len(rows["id"])) or rows
-                for rows in self._records.pages(INDEXED, where)
-            )
-            view = self.tree_of(pages, self._session.budget), sum(sizes)
+            tree = self.tree_of(self._records.pages(INDEXED, where), self._session.budget)
+            view = tree, tree.inserted
         self._views[where] = view
         return view
 

@@ -171,9 +171,8 @@ class RecordTable:
     def find(self, ids: list[Any], kind: str | None, names: tuple[str, ...]) -> Columns:
         """The rows of those ids that exist, with the id column among their columns."""
         by, held = self.id_column, self._session.settings["id_type"]
-        return points.select(
-            self._db, names if by in names else (*names, by), by, ids * (kind == held)
-        )
+        names = names if by in names else (*names, by)
+        return points.select(self._db, names, by, ids if kind == held else [])
 
     def rows(self, ids: list[Any], kind: str | None, names: tuple[str, ...]) -> Columns:
         """One row for each id, in that order."""

@@ -61,7 +61,7 @@ class Searcher:
         eligible = state.labelled if target == "label" else state.valued if target else state.points
         where = self._records.conditions(options.where) if options.where is not None else ()
         if target and eligible < state.points and (where or eligible * RARE < state.points):
-            where += self._records.conditions([(filters.OWN_FIELDS[target], "!=", None)])
+            where += (filters.having(target),)
         tree, size = self._index.matching(where)
         radius, workers = options.radius, options.workers
         return tree, Query(

@@ -39,6 +39,7 @@ from kdstore.store.writer import Writer
 from kdstore.tree.explain import Outline
 from kdstore.typing import (
     DType,
+    FileColumns,
     FloatArray,
     Id,
     IdArray,
@@ -199,7 +200,7 @@ class Store:
         return self._setting("label_type")
 
     @property
-    def columns(self) -> dict[str, Json]:
+    def columns(self) -> FileColumns:
         """What `remember_columns` was given: how files map to this store."""
         return copy.deepcopy(self._setting("columns"))
 
@@ -798,7 +799,7 @@ def restore(path: StrPath, backup: StrPath, *, timeout: float = 30) -> str | Non
         raise
     except (NotFoundError, FormatError):
         kept = files.restore_anew(Path(target), source)
-        return kept and str(kept)
+        return str(kept) if kept else None
     with store:
         store.restore(source)
     return None

@@ -1,5 +1,6 @@
 """Points on their way into or out of a tree: in memory while few, in a temporary file beyond."""
 
+import contextlib
 import tempfile
 from collections.abc import Iterator
 from typing import IO, Any
@@ -90,4 +91,5 @@ class SpillBuffer:
 
     def __del__(self) -> None:
         if self._file:
-            self._file.close()
+            with contextlib.suppress(OSError):  # on a full disk, its last bytes can't be flushed
+                self._file.close()

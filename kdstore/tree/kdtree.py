@@ -9,9 +9,10 @@ from kdstore.kernels.distance import MAXIMUM, MetricParams
 from kdstore.kernels.engine import Array
 from kdstore.kernels.layout import POINT, PointBatch
 from kdstore.storage.nodes import NodeTable
-from kdstore.tree import audit, edit, explain
+from kdstore.tree import audit, edit
 from kdstore.tree.buffer import SpillBuffer
 from kdstore.tree.cache import ROOT, Cache, TreeSpec
+from kdstore.tree.explain import Outline, Trace, outline, trace
 from kdstore.tree.planner import Planner
 from kdstore.tree.query import Query, QueryResult
 
@@ -26,6 +27,7 @@ class KDTree:
         self, spec: TreeSpec, budget: int, table: NodeTable | None = None, folder: str | None = None
     ) -> None:
         self.spec, self._folder = spec, folder
+        self.inserted = 0  # points so far
         self._cache = Cache(spec, budget, table)
         self._planner = Planner(self._cache, ROOT)
 
@@ -48,6 +50,7 @@ class KDTree:
         return edit.new_buffer(self._cache, self._folder)
 
     def insert(self, points: SpillBuffer) -> None:
+        self.inserted += points.size
         edit.insert(self._cache, points)
 
     def delete(self, points: SpillBuffer) -> None:
@@ -85,12 +88,12 @@ class KDTree:
         query = Query(centre[None], k=sys.maxsize, limits=np.ones(1), params=params)
         return self.search(query).keys
 
-    def explain(self, query: Query) -> explain.Trace:
-        return explain.trace(self._planner, query)
+    def explain(self, query: Query) -> Trace:
+        return trace(self._planner, query)
 
-    def outline(self, depth: int) -> explain.Outline | None:
+    def outline(self, depth: int) -> Outline | None:
         """The top levels. Flush first, so that every node has its row."""
-        return explain.outline(self._cache, depth)
+        return outline(self._cache, depth)
 
     def check(self, see: Callable[[PointBatch], None]) -> list[str]:
         """The rules that the tree breaks, as written. `see` is shown every point."""

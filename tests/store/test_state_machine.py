@@ -79,6 +79,7 @@ OUTSIDE_TRANSACTIONS = {
     "maintain": 1,
     "back_up": 1,
     "restore": 1,
+    "replace_the_file": 1,
 }
 
 

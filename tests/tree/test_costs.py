@@ -41,7 +41,7 @@ def test_a_search_through_a_small_cache_needs_no_more_memory_for_a_larger_store(
 
 @pytest.mark.parametrize(("queries", "limit"), [(10, 100), (3000, 100), (300, 1000)])
 def test_a_limit_on_a_wide_radius_scores_about_what_k_does(square, queries, limit, monkeypatch):
-    scored, walk = [], search.walk
+    scored, walk = [], search.Walker.walk
     monkeypatch.setattr(
         search.Walker, "walk", lambda *args: scored.append(walk(*args)) or scored[-1]
     )

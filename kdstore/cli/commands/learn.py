@@ -230,7 +230,7 @@ def rescale(store_file: StoreFile, scale: str) -> None:
     Example:
       kdstore rescale wine.db std
     """
-    divisors = scale if scale == "std" else NUMBERS.convert(scale, None, None)
+    divisors: Any = scale if scale == "std" else NUMBERS.convert(scale, None, None)
     with store_file.open() as store:
         with progress("rescaling", "points") as report:
             store.rescale(divisors, report)

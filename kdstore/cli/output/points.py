@@ -28,7 +28,7 @@ class PointColumns:
         """A row for each record."""
         return {"id": records.ids} | self._contents(records)
 
-    def of_neighbors(self, found: Neighbors | NeighborLists, queries: Chunk) -> Chunk:
+    def of_neighbors(self, found: Neighbors[Any] | NeighborLists, queries: Chunk) -> Chunk:
         """A row for each neighbour, led by its query's cells in `queries`."""
         rows, ranks, flat = found.flat()
         chunk = {name: column[rows] for name, column in queries.items()}

@@ -17,6 +17,7 @@ from kdstore.storage.points import HIGHEST_ID, LOWEST_ID
 from kdstore.store.validation import arguments, tables
 from kdstore.store.validation.arguments import brief, is_number
 
+MAX_TEXT = 10 << 20  # so that an exported row can be imported again
 SHORT = 32  # for this few numbers, plain Python is quicker than NumPy
 _UNNAMED = {float, int, list, tuple, np.ndarray, np.float64, np.float32, np.int64}
 _NOT_NUMBERS = (TypeError, ValueError, OverflowError)
@@ -239,7 +240,10 @@ def check_text(name: str, texts: list[Any]) -> None:
         except UnicodeError:
             return False
 
-    if not is_clean("".join(filter(None, texts))):
+    joined = "".join(filter(None, texts))
+    if len(joined) > MAX_TEXT and len(longest := max(filter(None, texts), key=len)) > MAX_TEXT:
+        raise RowError(texts.index(longest), f"the {name} has over {MAX_TEXT:,} characters")
+    if not is_clean(joined):
         row = next(row for row, text in enumerate(texts) if text and not is_clean(text))
         raise RowError(row, f"the {name} {brief(texts[row])} has a NUL or is not valid Unicode")
 

@@ -171,3 +171,8 @@ def parse(
             "Join those on one field with 'in' or 'not in'"
         )
     return tuple(_condition(item, settings, fields) for item in where)
+
+
+def having(target: str) -> Condition:
+    """The condition that a point has a label, or a value."""
+    return Condition(column=target, key=None, op="not in", operands=(("missing", (None,)),))
