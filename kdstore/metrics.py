@@ -10,7 +10,7 @@ import numpy as np
 from kdstore.kernels import distance, sphere
 from kdstore.kernels.distance import ABSOLUTES, ARC, AS_IS, FARTHEST, HALF, MAXIMUM, SQRT, SQUARES
 from kdstore.kernels.distance import EARTH_RADIUS as EARTH_RADIUS
-from kdstore.kernels.engine import Array
+from kdstore.typing import Array
 
 ORDERS = {"euclidean": 2.0, "manhattan": 1.0, "chebyshev": math.inf}
 FORMS = {"haversine": ARC, "cosine": HALF}  # these go through unit vectors

@@ -11,18 +11,19 @@ import numpy as np
 
 import kdstore
 from kdstore.errors import FormatError, InputError, NotFoundError
-from kdstore.kernels.engine import Array
 from kdstore.kernels.ragged import offsets_of
 from kdstore.learning import Scores, prediction
 from kdstore.learning.source import Options, Rule, Scope, SearchOptions, Voters
 from kdstore.store.dictionary import item_array
 from kdstore.store.validation import arguments, arrays, filters, rules
 from kdstore.typing import (
+    Array,
     FloatArray,
     IdType,
     IntArray,
     LabelArray,
     Labels,
+    Numbers,
     Point,
     Points,
     Target,
@@ -171,14 +172,14 @@ class Shards:
 
     @overload
     def count(
-        self, q: Points, radius: float | Values, **options: Unpack[SearchOptions]
+        self, q: Points, radius: float | Numbers, **options: Unpack[SearchOptions]
     ) -> IntArray: ...
     @overload
     def count(self, q: Point, radius: float, **options: Unpack[SearchOptions]) -> int: ...
     def count(
         self,
         q: Point | Points,
-        radius: float | Values,
+        radius: float | Numbers,
         *,
         p: float | None = None,
         where: Where = None,
@@ -211,7 +212,7 @@ class Shards:
     def within(
         self,
         q: Points,
-        radius: float | Values,
+        radius: float | Numbers,
         *,
         limit: int | None = None,
         **options: Unpack[SearchOptions],
@@ -223,7 +224,7 @@ class Shards:
     def within(
         self,
         q: Point | Points,
-        radius: float | Values,
+        radius: float | Numbers,
         *,
         limit: int | None = None,
         p: float | None = None,

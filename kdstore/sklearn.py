@@ -9,11 +9,10 @@ from numpy.typing import ArrayLike, NDArray
 
 import kdstore
 from kdstore.errors import InputError, require
-from kdstore.kernels.engine import Array
 from kdstore.metrics import ORDERS
 from kdstore.store.validation import arguments
 from kdstore.store.validation.rules import checked_weights
-from kdstore.typing import FloatArray, IdArray, Metric, Points, Weights
+from kdstore.typing import Array, FloatArray, IdArray, Metric, Points, Weights
 
 if not TYPE_CHECKING:
     require("sklearn", "sklearn")
@@ -204,7 +203,7 @@ class KNeighborsClassifier(ClassifierMixin, _KNeighbors):
         """The class of each row, (m,). A tie goes to the tied class with the nearest member."""
         queries = self._queries(X)
         labels: Array = self.store_.classify(queries, **self._rule())
-        return labels if self._wraps else self._seen[labels]
+        return labels if self._wraps else self._seen[labels.astype(np.intp)]
 
     def predict_proba(self, X: Points) -> FloatArray:
         """Each class's share of the vote, (m, c), in the order of `classes_`."""
@@ -220,7 +219,7 @@ class KNeighborsClassifier(ClassifierMixin, _KNeighbors):
         if self._wraps:
             return shares
         ordered = np.zeros((len(shares), len(self._seen)))
-        ordered[:, np.searchsorted(self.classes_, self._seen[labels])] = shares
+        ordered[:, np.searchsorted(self.classes_, self._seen[labels.astype(np.intp)])] = shares
         return ordered
 
     def _checked(self, X: Any, y: Any, reset: bool) -> tuple[Array, Array]:

@@ -7,7 +7,7 @@ so `Points`, which it more often is, goes before `Point`.
 
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Literal, Protocol, TypeAlias, TypedDict, TypeVar
+from typing import Any, Literal, Protocol, TypeAlias, TypedDict, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -60,6 +60,8 @@ Where: TypeAlias = Sequence[tuple[str, str, object]] | None
 
 StrPath: TypeAlias = str | os.PathLike[str]
 Progress: TypeAlias = Callable[[int, int], object] | None  # is told (done, total)
+
+Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]  # inside kdstore only
 
 # What results hold
 Json: TypeAlias = "bool | int | float | str | list[Json] | dict[str, Json] | None"

@@ -1,6 +1,6 @@
 import pytest
 
-from kdstore.kernels import engine as kernels
+from kdstore.kernels.jit import engine as kernels
 
 
 @pytest.fixture(autouse=True, scope="session")

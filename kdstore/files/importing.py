@@ -251,7 +251,7 @@ def _describe(rows: CheckedRows, store: Store, note: Note) -> None:
         if names := rows.names(role):
             note(f"{role}: {listed(names)}")
         elif usual := store.columns.get(role):
-            note(f"{role}: none, since there is no column {listed([usual])}")
+            note(f"{role}: none, since there is no column {listed([str(usual)])}")
     if meta := rows.meta_names():
         note(f"meta: {listed(meta)}")
     for column in rows.row_numbers():

@@ -2,8 +2,9 @@
 
 from kdstore.kernels.build import summarize
 from kdstore.kernels.edit import is_unbalanced
-from kdstore.kernels.engine import Array, helper, kernel
+from kdstore.kernels.jit.engine import helper, kernel
 from kdstore.kernels.layout import Arena, coordinate, first_place, next_in_preorder
+from kdstore.typing import Array
 
 SUMMARY, ORDER, BALANCE = 1, 2, 4  # the faults, as bits
 

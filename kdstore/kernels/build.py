@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kdstore.kernels.engine import Array, helper, kernel
+from kdstore.kernels.jit.engine import helper, kernel
 from kdstore.kernels.jit.lanes import LANES, larger, load, smaller, splat, store
 from kdstore.kernels.layout import (
     HIGH,
@@ -24,6 +24,7 @@ from kdstore.kernels.layout import (
     take,
 )
 from kdstore.kernels.order import SortWorkspace, select, sort
+from kdstore.typing import Array
 
 SPLITS = ("range", "variance", "cycle")
 RANGE, VARIANCE, CYCLE = range(3)

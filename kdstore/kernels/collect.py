@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kdstore.kernels.distance import report
-from kdstore.kernels.engine import Array, helper
+from kdstore.kernels.jit.engine import helper
 from kdstore.kernels.jit.lanes import (
     LANES,
     above,
@@ -29,6 +29,7 @@ from kdstore.kernels.jit.lanes import (
 )
 from kdstore.kernels.layout import MAX_DEPTH
 from kdstore.kernels.order import SHORT, SortWorkspace, ranks_of, select, sort, sort_workspace
+from kdstore.typing import Array
 
 GROUP = 64  # points scored together: one bit each in a mask
 ANY, LABELLED, VALUED = 0, 1, 2  # which points take part

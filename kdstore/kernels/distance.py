@@ -13,9 +13,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kdstore.kernels.engine import Array, helper, kernel
+from kdstore.kernels.jit.engine import helper, kernel
 from kdstore.kernels.jit.lanes import larger
 from kdstore.kernels.layout import HIGH, LOW, Arena, coordinate
+from kdstore.typing import Array
 
 SQUARES, ABSOLUTES, MAXIMUM = 0, 1, 2  # how differences combine into an rdist
 AS_IS, SQRT, ARC, HALF = 0, 1, 2, 3  # how an rdist is reported

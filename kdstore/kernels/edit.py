@@ -1,7 +1,7 @@
 """Add points to leaves, take points out, and bring the nodes above up to date."""
 
 from kdstore.kernels.build import summarize
-from kdstore.kernels.engine import Array, helper, kernel
+from kdstore.kernels.jit.engine import helper, kernel
 from kdstore.kernels.layout import (
     HIGH,
     LEAF,
@@ -17,6 +17,7 @@ from kdstore.kernels.layout import (
     put,
     set_coordinate,
 )
+from kdstore.typing import Array
 
 BALANCE = 0.7  # the most of a subtree's weight that one side may have
 SPARSE = 0.75  # two leaves merge when they would fill no more of one than this

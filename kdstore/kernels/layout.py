@@ -16,7 +16,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kdstore.kernels.engine import Array, helper, kernel
+from kdstore.kernels.jit.engine import helper, kernel
+from kdstore.typing import Array
 
 LEAF, STUB = -1, -2  # what `axis` holds in a slot that is no inner node
 LOW, HIGH, POINT = 0, 1, 2  # the rows of a slot's entry in `boxes`

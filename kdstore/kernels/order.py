@@ -4,8 +4,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kdstore.kernels.engine import Array, helper, kernel
+from kdstore.kernels.jit.engine import helper, kernel
 from kdstore.kernels.jit.lanes import LANES, above, assume, load, pick, splat, store
+from kdstore.typing import Array
 
 SHORT = 6 * LANES  # up to this many, counting ranks beats partitioning
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from kdstore.kernels.engine import Array
+from kdstore.typing import Array
 
 
 def offsets_of(counts: Array) -> Array:

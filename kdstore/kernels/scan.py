@@ -14,7 +14,7 @@ from kdstore.kernels.collect import (
     keep,
 )
 from kdstore.kernels.distance import MetricParams, point_rdist
-from kdstore.kernels.engine import Array, helper, kernel
+from kdstore.kernels.jit.engine import helper, kernel
 from kdstore.kernels.jit.lanes import (
     LANES,
     at_most,
@@ -28,6 +28,7 @@ from kdstore.kernels.jit.lanes import (
 )
 from kdstore.kernels.layout import PointBatch
 from kdstore.kernels.order import SortWorkspace, select
+from kdstore.typing import Array
 
 STRIPE = 16 * LANES  # the most points that share one least bound
 ROUNDING = 1e-11  # more than summing 4,096 squares in another order can change the rdist by

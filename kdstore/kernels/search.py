@@ -25,7 +25,7 @@ from kdstore.kernels.distance import (
     point_rdist,
     rdist_limit,
 )
-from kdstore.kernels.engine import Array, helper, kernel
+from kdstore.kernels.jit.engine import helper, kernel
 from kdstore.kernels.jit.lanes import (
     LANES,
     assume,
@@ -40,6 +40,7 @@ from kdstore.kernels.jit.lanes import (
     store,
 )
 from kdstore.kernels.layout import POINT, STUB, Arena, column_start, first_place, record
+from kdstore.typing import Array
 
 DESCEND, VISIT, IMPROVE, BACKTRACK, PRUNE = range(5)
 EVENT = record(kind="i8", slot="i8", lane="i8", rdist="f8")

@@ -6,7 +6,8 @@ bit between machines, so the sine here is a fixed polynomial.
 
 import math
 
-from kdstore.kernels.engine import Array, helper, kernel
+from kdstore.kernels.jit.engine import helper, kernel
+from kdstore.typing import Array
 
 # Taylor's series, highest term first. Within 45 degrees the next term is below 1e-19.
 SINE = tuple((-1) ** n / math.factorial(2 * n + 1) for n in range(8, 0, -1))

@@ -8,7 +8,8 @@ down the list answers all of them, which is how cross-validation scores every k 
 import math
 import sys
 
-from kdstore.kernels.engine import Array, helper, kernel
+from kdstore.kernels.jit.engine import helper, kernel
+from kdstore.typing import Array
 
 LARGEST = sys.float_info.max
 SHRINK = 2.0**-64  # no sum of values overflows once they are multiplied by this

@@ -10,8 +10,8 @@ from collections.abc import Iterable
 import numpy as np
 
 from kdstore.errors import InputError
-from kdstore.kernels.engine import Array
 from kdstore.learning.source import ExampleSource, Scope
+from kdstore.typing import Array
 
 
 class Units:

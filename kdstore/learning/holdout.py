@@ -13,11 +13,11 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from kdstore.kernels.engine import Array
 from kdstore.kernels.ragged import offsets_of
 from kdstore.learning.folds import Units
 from kdstore.learning.prediction import first_run, search_in_runs
 from kdstore.learning.source import Examples, ExampleSource, Rule, Scope, Subset, Voters
+from kdstore.typing import Array
 
 SMALL_UNIT = 128  # searching past this many points costs about as much as searching the halves
 

@@ -5,11 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from kdstore.errors import InputError
-from kdstore.kernels.engine import Array
 from kdstore.learning import scores, votes
 from kdstore.learning.scores import LabelScores, Scores, ValueScores
 from kdstore.learning.source import TARGETS, NeighborSource, Rule, Scope, Voters
-from kdstore.typing import FloatArray, Labels, Point, Points, Target, Values, Where
+from kdstore.typing import Array, FloatArray, Labels, Point, Points, Target, Values, Where
 
 # How many neighbours one search may return, which bounds the memory of a large batch.
 NEIGHBOR_BUDGET = 1 << 21

@@ -10,8 +10,7 @@ import numpy as np
 
 from kdstore.display import Columns, Tabular, cached
 from kdstore.errors import InputError, RowError
-from kdstore.kernels.engine import Array
-from kdstore.typing import FloatArray, IntArray, LabelArray, Target
+from kdstore.typing import Array, FloatArray, IntArray, LabelArray, Target
 
 
 class Scores(Tabular):

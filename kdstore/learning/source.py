@@ -4,8 +4,17 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from typing import NamedTuple, Protocol, TypedDict, get_args
 
-from kdstore.kernels.engine import Array
-from kdstore.typing import FloatArray, IdType, LabelArray, Point, Points, Target, Weights, Where
+from kdstore.typing import (
+    Array,
+    FloatArray,
+    IdType,
+    LabelArray,
+    Point,
+    Points,
+    Target,
+    Weights,
+    Where,
+)
 
 TARGETS: tuple[Target, ...] = get_args(Target)
 WEIGHTS: tuple[Weights, ...] = get_args(Weights)
@@ -59,7 +68,7 @@ class Voters(NamedTuple):
     distances: Array
     keys: Array
     targets: Array  # int32 label codes, or float64 values
-    decode: Callable[..., Array]  # label codes to labels, and -1 to None
+    decode: Callable[[Array], Array]  # label codes to labels, and -1 to None
 
     def take(self, picks: Array, offsets: Array) -> "Voters":
         """Some of the neighbours, in new lists."""

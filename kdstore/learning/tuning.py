@@ -8,13 +8,12 @@ import numpy as np
 
 from kdstore.display import Columns, Tabular
 from kdstore.errors import InputError
-from kdstore.kernels.engine import Array
 from kdstore.learning.folds import assign_units
 from kdstore.learning.holdout import Holdout
 from kdstore.learning.scores import SquaredErrors, safe_mean
 from kdstore.learning.source import Examples, ExampleSource, Rule, Scope, Settings, Voters
 from kdstore.learning.votes import Cutoffs, majority_vote, weighted_mean
-from kdstore.typing import Target, Weights
+from kdstore.typing import Array, Target, Weights
 
 
 class Plan(NamedTuple):

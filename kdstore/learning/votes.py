@@ -6,9 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from kdstore.kernels import votes as kernels
-from kdstore.kernels.engine import Array
 from kdstore.learning.source import Rule, Voters
-from kdstore.typing import Target, Weights
+from kdstore.typing import Array, Target, Weights
 
 _ANY_RANK = 2**63 - 1
 

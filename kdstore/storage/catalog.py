@@ -1,6 +1,7 @@
 """The small tables: a store's counters, settings, labels and meta fields."""
 
 import dataclasses
+import functools
 import json
 import operator
 import os
@@ -10,9 +11,9 @@ from typing import Any
 import sqlalchemy as sa
 
 from kdstore import errors
-from kdstore.storage import schema
+from kdstore.storage import hot, schema
 from kdstore.storage.database import Database
-from kdstore.storage.schema import constant, given, labels, listed, statement
+from kdstore.storage.schema import items_of, labels
 
 
 @dataclasses.dataclass(slots=True)
@@ -49,110 +50,83 @@ as_row = operator.attrgetter(*schema.state.c.keys())
 _TYPES = list(map(type, as_row(State())))
 
 
-@statement
-def _select(table: sa.Table) -> Any:
-    return sa.select(table)
-
-
-@statement
-def _replace(table: sa.Table) -> Any:
-    return sa.insert(table).prefix_with("OR REPLACE")
-
-
-@statement
-def _update_state() -> Any:
-    return sa.update(schema.state)
-
-
 def start(db: Database, settings: dict[str, Any]) -> None:
     state = State(identity=schema.IDENTITY_MARK + os.urandom(10))
     state.branch()
-    db.run(_replace(schema.state), as_row(state))
+    db.execute(sa.insert(schema.state), dataclasses.asdict(state))
     write_settings(db, settings)
 
 
 def read_state(db: Database) -> State:
-    rows = db.run(_select(schema.state))
+    rows = db.run(hot.select_state())
     if len(rows) != 1 or list(map(type, rows[0])) != _TYPES:
         raise errors.DamagedError(f"the state table of {db.path} is damaged. {errors.RESTORE}")
     return State(*rows[0])
 
 
 def write_state(db: Database, state: State) -> None:
-    db.run(_update_state(), as_row(state))
+    db.run(hot.update_state(), as_row(state))
+
+
+def _replace(db: Database, table: sa.Table, rows: list[dict[str, Any]]) -> None:
+    db.execute(sa.insert(table).prefix_with("OR REPLACE"), rows)
 
 
 def read_settings(db: Database) -> dict[str, Any]:
-    return {name: json.loads(value) for name, value in db.run(_select(schema.settings))}
+    return {row.name: json.loads(row.value) for row in db.execute(sa.select(schema.settings))}
 
 
 def write_settings(db: Database, settings: dict[str, Any]) -> None:
-    db.run_many(_replace(schema.settings), [(k, json.dumps(v)) for k, v in settings.items()])
+    rows = [{"name": name, "value": json.dumps(value)} for name, value in settings.items()]
+    _replace(db, schema.settings, rows)
 
 
 def read_fields(db: Database) -> dict[str, frozenset[str]]:
     kinds: dict[str, frozenset[str]] = {}
-    for name, kind in db.run(_select(schema.fields)):
-        kinds[name] = kinds.get(name, frozenset()) | {kind}
+    for row in db.execute(sa.select(schema.fields)):
+        kinds[row.name] = kinds.get(row.name, frozenset()) | {row.kind}
     return kinds
 
 
 def add_fields(db: Database, names_and_kinds: Iterable[tuple[str, str]]) -> None:
-    db.run_many(_replace(schema.fields), names_and_kinds)
+    _replace(db, schema.fields, [{"name": name, "kind": kind} for name, kind in names_and_kinds])
 
 
-@statement
-def _labels_by(column: str) -> Any:
-    return sa.select(labels.c.code, labels.c.label).where(labels.c[column].in_(listed()))
-
-
-@statement
-def _labels_in_use() -> Any:
-    return sa.select(labels).where(labels.c.uses != constant(0)).order_by(labels.c.label)
-
-
-@statement
-def _count_uses() -> Any:
-    return sa.update(labels).values(uses=labels.c.uses + given()).where(labels.c.label == given())
-
-
-@statement
-def _clear_uses() -> Any:
-    return sa.update(labels).values(uses=constant(0))
-
-
-@statement
-def _labels_to_text() -> Any:
-    return sa.update(labels).values(label=sa.cast(labels.c.label, sa.Text))
+@functools.cache
+def _labels_by(column: str) -> sa.Executable:
+    return sa.select(labels).where(labels.c[column].in_(items_of(sa.bindparam("wanted"))))
 
 
 def labels_of(db: Database, codes: list[int]) -> dict[int, Any]:
-    return dict(db.run(_labels_by("code"), [json.dumps(codes)]))
+    rows = db.execute(_labels_by("code"), {"wanted": json.dumps(codes)})
+    return {row.code: row.label for row in rows}
 
 
 def codes_of(db: Database, names: list[Any]) -> dict[Any, int]:
-    return {label: code for code, label in db.run(_labels_by("label"), [json.dumps(names)])}
+    rows = db.execute(_labels_by("label"), {"wanted": json.dumps(names)})
+    return {row.label: row.code for row in rows}
 
 
 def add_labels(db: Database, codes: dict[Any, int]) -> None:
-    db.run_many(_replace(labels), [(code, label, 0) for label, code in codes.items()])
+    _replace(db, labels, [{"code": c, "label": label, "uses": 0} for label, c in codes.items()])
 
 
 def label_uses(db: Database) -> dict[Any, int]:
     """How many points have each label that is in use, in the order of the labels."""
-    return {label: uses for _, label, uses in db.run(_labels_in_use())}
+    in_use = sa.select(labels).where(labels.c.uses != 0).order_by(labels.c.label)
+    return {row.label: row.uses for row in db.execute(in_use)}
 
 
 def count_uses(db: Database, changes: dict[Any, int]) -> None:
-    db.run_many(_count_uses(), [(change, label) for label, change in changes.items() if change])
+    db.run_many(hot.count_uses(), [(change, label) for label, change in changes.items() if change])
 
 
 def clear_uses(db: Database) -> None:
-    db.run(_clear_uses())
+    db.execute(sa.update(labels).values(uses=0))
 
 
 def widen_labels(db: Database) -> None:
-    db.run(_labels_to_text())
+    db.execute(sa.update(labels).values(label=sa.cast(labels.c.label, sa.Text)))
 
 
 def schema_version(db: Database) -> int:

@@ -9,8 +9,10 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
+import sqlalchemy as sa
+
 from kdstore import errors
-from kdstore.storage import dates, failures, forks
+from kdstore.storage import engine, failures, forks
 from kdstore.storage.guard import FileGuard, Stale
 from kdstore.storage.locks import HandleLock
 
@@ -55,8 +57,8 @@ class Database:
         self.after_fork: Callable[[], None] = lambda: None  # for the owner: runs in the child
         self._readers: weakref.WeakSet[Database] = weakref.WeakSet()
         self._resumable = False  # its snapshot may be given up at a fork
-        self._connection: sqlite3.Connection | None = None
-        self._cursor: Any = None
+        self._connection: sa.Connection | None = None
+        self._cursor: Any = None  # the driver's
         self._seen: int | None = None  # SQLite's data_version at the last `refresh`
         self._watch_at = 0.0
         self._changes = 0  # rows, when the transaction began
@@ -77,8 +79,13 @@ class Database:
         return reader
 
     @property
-    def connection(self) -> sqlite3.Connection:
+    def connection(self) -> sa.Connection:
         return self._connection or self._connect()
+
+    @property
+    def driver(self) -> sqlite3.Connection:
+        self.connection  # noqa: B018
+        return self._cursor.connection
 
     def refuse_if_closed(self) -> None:
         if self.closed:
@@ -89,22 +96,14 @@ class Database:
                 "it can't be used here. Fork outside that block, or use the 'spawn' start method"
             )
 
-    def _connect(self) -> sqlite3.Connection:
+    def _connect(self) -> sa.Connection:
         self.refuse_if_closed()
         target = self._guard.before_connect() if self._guard else self.path
         try:
-            self._connection = connection = sqlite3.connect(
-                target,
-                timeout=0.005,
-                isolation_level=None,
-                check_same_thread=False,
-                uri=self.on_disk,
-            )
-        except sqlite3.Error as error:
-            raise self.explain(error) from error
-        self._cursor = connection.cursor()
-        connection.create_function("exact_float", 1, float, deterministic=True)
-        connection.create_function("comparable_date", 1, dates.comparable, deterministic=True)
+            connection = engine.connect(target)
+        except sa.exc.DBAPIError as error:
+            raise self.explain(error.orig) from error
+        self._connection, self._cursor = connection, connection.connection.cursor()
         try:
             for pragma in (
                 f"query_only = {self.readonly}",
@@ -141,7 +140,7 @@ class Database:
                 if failures.code(error) != sqlite3.SQLITE_BUSY or next(tries, True):
                     raise self.explain(error) from error
 
-    def explain(self, error: sqlite3.Error) -> Exception:
+    def explain(self, error: Any) -> Exception:
         """The kdstore error for one of SQLite's. A file that has changed hands is not damaged."""
         if self._guard and self._connection and failures.code(error) != sqlite3.SQLITE_BUSY:
             self._guard.verify()
@@ -218,14 +217,25 @@ class Database:
 
     def release(self) -> None:
         """End the snapshot, or roll back the transaction."""
-        if self._connection is not None and self._connection.in_transaction:
-            self._connection.rollback()
+        if not self.aborted:
+            self._cursor.execute("ROLLBACK")
         if self._guard and self._guard.log:
             self._guard.log.unlock()
         self.in_transaction = False
 
-    def run(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]:
+    def execute(self, statement: sa.Executable, parameters: Any = None) -> Sequence[Any]:
         """Run a statement in the snapshot or transaction, and return its rows."""
+        self.pin()
+        try:
+            result = self.connection.execute(statement, parameters)
+            rows = result.all() if result.returns_rows else ()
+        except sa.exc.DBAPIError as error:
+            raise self.explain(error.orig) from error
+        self._watch_if_due()
+        return rows
+
+    def run(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]:
+        """`execute` on the driver's cursor, for a pragma or one of the statements in hot.py."""
         self.pin()
         try:
             rows = self._cursor.execute(sql, parameters).fetchall()
@@ -235,16 +245,16 @@ class Database:
         return rows
 
     def run_until(
-        self, sql: str, parameters: Sequence[Any], is_full: Callable[[list[Any]], bool]
+        self, sql: str, parameters: Sequence[Any], most: int, is_full: Callable[[list[Any]], bool]
     ) -> list[Any]:
-        """`run`, showing `is_full` each few rows as they come, and stopping when it says so."""
+        """`run` for `most` rows, showing `is_full` each few rows as they come, to stop sooner."""
         self.pin()
         rows: list[Any] = []
         try:
-            with contextlib.closing(self.connection.execute(sql, parameters)) as cursor:
-                while more := cursor.fetchmany(min(len(rows) + 1, 64)):
+            with contextlib.closing(self.driver.execute(sql, parameters)) as cursor:
+                while more := cursor.fetchmany(min(len(rows) + 1, 64, most - len(rows))):
                     rows += more
-                    if is_full(more):
+                    if len(rows) == most or is_full(more):
                         break
         except sqlite3.Error as error:
             raise self.explain(error) from error
@@ -273,7 +283,7 @@ class Database:
     def begin_write(self) -> None:
         self.lock_for_writing()
         self._begin("BEGIN IMMEDIATE", self.timeout)
-        self._changes = self.connection.total_changes
+        self._changes = self._cursor.connection.total_changes
 
     def savepoint(self, depth: int) -> None:
         self.run(f"SAVEPOINT level{depth}")
@@ -288,12 +298,12 @@ class Database:
     @property
     def aborted(self) -> bool:
         """Whether the open transaction is gone. SQLite ends one itself when the disk is full."""
-        return self._connection is None or not self._connection.in_transaction
+        return self._cursor is None or not self._cursor.connection.in_transaction
 
     def commit(self, keep_lock: bool = False) -> None:
         """Commit and checkpoint. This returns only if the file is still where it was."""
         guard, limit = self._guard, SHORT_WAL
-        if self.connection.total_changes - self._changes > LARGE_COMMIT:
+        if self._cursor.connection.total_changes - self._changes > LARGE_COMMIT:
             limit = min(max(self.size(), SHORT_WAL), LONG_WAL)
         if limit != self._wal_limit:  # SQLite cuts the WAL back to this whenever it starts again
             self.run(f"PRAGMA journal_size_limit = {limit}")
@@ -349,7 +359,7 @@ class Database:
         if self._connection is not None:
             with self._guard.closing() if self._guard else contextlib.nullcontext():
                 self._cursor.close()
-                self._connection.close()
+                engine.close(self._connection)
         self._connection = self._cursor = self._seen = None
         self.in_transaction = False
 
@@ -386,7 +396,7 @@ class Database:
             import ctypes
 
             # Closing it, even at exit, would roll back the parent's work in the files they share.
-            ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._cursor))
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object((self._connection, self._cursor)))
             self._connection = self._cursor = None
             self.in_transaction, self.closed = False, self.closed or not self.on_disk
             if self._guard:

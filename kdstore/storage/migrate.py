@@ -29,15 +29,12 @@ def _config() -> Config:
 
 def run(db: Database, is_due: Callable[[], bool] = lambda: True) -> None:
     """Take the write lock and, if it `is_due` then, apply every missing migration. All or none."""
-    engine = sa.create_engine("sqlite://", creator=lambda: db.connection, poolclass=sa.StaticPool)
     config = _config()
     try:
-        db.lock_for_writing()
-        db.watch()  # this may connect anew, which must be over before the engine connects
-        with db.lock.mutex, _lock, engine.begin() as connection:
+        with db.lock.mutex, _lock:
             db.begin_write()
             if is_due():
-                config.attributes["connection"] = connection
+                config.attributes["connection"] = db.connection
                 command.upgrade(config, schema.REVISION)
             db.commit()
     except sa.exc.DBAPIError as error:

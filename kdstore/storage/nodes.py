@@ -10,15 +10,13 @@ import numpy as np
 import sqlalchemy as sa
 
 from kdstore import errors
-from kdstore.storage import schema
+from kdstore.storage import hot, schema
 from kdstore.storage.catalog import State
 from kdstore.storage.database import TEMPORARY, Database
-from kdstore.storage.schema import constant, given, listed, nodes, statement
+from kdstore.storage.schema import constant, items_of, nodes
 
 LOG_ENTRIES = 128  # these fit in the page of `state`, which every commit writes anyway
-# The head of a row, and the number that stands for NULL in each column that can be NULL.
-HEAD = {"id": None, "axis": -1, "left_id": 0, "right_id": 0, "weight": None, "min_id": None}
-HEADS = np.dtype([(name, "<i8") for name in HEAD], align=True)
+HEADS = np.dtype([(name, "<i8") for name in schema.NODE_HEAD], align=True)
 LOG_ENTRY = struct.Struct("<qq")
 
 
@@ -39,51 +37,21 @@ def _checksums(rows: Rows) -> list[int]:
     return list(sums)
 
 
-@statement
-def _select() -> Any:
-    head = [
-        nodes.c[name] if null is None else sa.func.ifnull(nodes.c[name], constant(null))
-        for name, null in HEAD.items()
-    ]
-    rest = nodes.c.checksum, nodes.c.point, nodes.c.box, nodes.c.body
-    return sa.select(*head, *rest).where(nodes.c.id.in_(listed())).order_by(nodes.c.id)
-
-
-@statement
-def _write() -> Any:
-    nulls = {k: sa.func.nullif(given(), constant(v)) for k, v in HEAD.items() if v is not None}
-    row = {column.name: nulls.get(column.name, given()) for column in nodes.c}
-    return sa.insert(nodes).prefix_with("OR REPLACE").values(row)
-
-
-@statement
-def _delete() -> Any:
-    return sa.delete(nodes).where(nodes.c.id.in_(listed()))
-
-
-@statement
-def _delete_all() -> Any:
-    return sa.delete(nodes)
-
-
-@statement
-def _newer() -> Any:
-    return sa.select(nodes.c.id).where(nodes.c.id.in_(listed()), nodes.c.generation > given())
-
-
-@statement
-def _count() -> Any:
-    return sa.select(sa.func.count(), sa.func.count() - sa.func.count(nodes.c.axis))
-
-
-@statement
-def _depth() -> Any:
-    walk = sa.select(given().label("id"), constant(1).label("level")).cte(recursive=True)
+def _depth(root_id: int) -> sa.Executable:
+    walk = sa.select(sa.literal(root_id).label("id"), constant(1).label("level")).cte(
+        recursive=True
+    )
     sides = sa.union_all(*(sa.select(constant(side).label("side")) for side in (0, 1))).subquery()
-    child = sa.case((sides.c.side == constant(0), nodes.c.left_id), else_=nodes.c.right_id)
-    below = sa.select(child, walk.c.level + constant(1)).select_from(walk.join(sides, sa.true()))
-    sound = nodes.c.id == walk.c.id, child.is_not(None), walk.c.level < constant(200)
+    child = sa.case((sides.c.side == 0, nodes.c.left_id), else_=nodes.c.right_id)
+    below = sa.select(child, walk.c.level + 1).select_from(walk.join(sides, sa.true()))
+    sound = nodes.c.id == walk.c.id, child.is_not(None), walk.c.level < 200
     return sa.select(sa.func.max(walk.union(below.where(*sound)).c.level))
+
+
+_CREATE = sa.schema.CreateTable(nodes, if_not_exists=True)
+_NEWER = sa.select(nodes.c.id).where(
+    nodes.c.id.in_(items_of(sa.bindparam("ids"))), nodes.c.generation > sa.bindparam("since")
+)
 
 
 class NodeTable:
@@ -102,7 +70,7 @@ class NodeTable:
         """A table in a file that vanishes, for a throwaway tree that outgrows its cache."""
         db = Database(TEMPORARY)
         db.begin_write()
-        db.run(*schema.definition(nodes))
+        db.execute(_CREATE)
         state = State()
         return cls(db, lambda: state)
 
@@ -114,7 +82,7 @@ class NodeTable:
 
     def read(self, ids: list[int]) -> Rows:
         """The rows with these ids, which must ascend."""
-        found = self.db.run(_select(), [json.dumps(ids)])
+        found = self.db.run(hot.select_nodes(), [json.dumps(ids)])
         if len(found) != len(ids):
             lost = set(ids).difference(row[0] for row in found)
             raise self.damaged(f"node {min(lost)} is missing" if lost else "a node has two parents")
@@ -138,7 +106,9 @@ class NodeTable:
         state, heads = self.state, rows.heads.tolist()
         generation = state.generation + 1
         rest = zip(heads, _checksums(rows), rows.points, rows.boxes, rows.bodies, strict=True)
-        self.db.run_many(_write(), [(*head, generation, *others) for head, *others in rest])
+        self.db.run_many(
+            hot.write_nodes(), [(*head, generation, *others) for head, *others in rest]
+        )
         self.written += len(heads)
         entries = [LOG_ENTRY.pack(generation, head[0]) for head in heads[: LOG_ENTRIES + 1]]
         log = b"".join([state.log, *entries])
@@ -148,34 +118,32 @@ class NodeTable:
         state.log = log[max(lost, 0) :]
 
     def delete(self, ids: list[int]) -> None:
-        self.db.run(_delete(), [json.dumps(ids)])
+        self.db.run(hot.delete_nodes(), [json.dumps(ids)])
 
     def clear(self) -> None:
         """Start again with no rows."""
-        self.db.run(*schema.definition(nodes))
-        self.db.run(_delete_all())
+        self.db.execute(_CREATE)
+        self.db.execute(sa.delete(nodes))
         self.state.root_id = 0
 
     def abandon(self) -> None:
         """`clear`, reading none of the table's pages. They stay in the file until a VACUUM."""
-        self.db.run(*schema.definition(nodes))
-        for sql in (
-            "ALTER TABLE nodes RENAME TO abandoned",
-            *schema.definition(nodes),
-            "PRAGMA writable_schema = ON",
-            "DELETE FROM sqlite_master WHERE tbl_name = 'abandoned'",
-            "PRAGMA writable_schema = OFF",
-        ):
-            self.db.run(sql)
+        self.db.execute(_CREATE)
+        self.db.execute(sa.text("ALTER TABLE nodes RENAME TO abandoned"))
+        self.db.execute(_CREATE)
+        self.db.run("PRAGMA writable_schema = ON")
+        self.db.execute(sa.text("DELETE FROM sqlite_master WHERE tbl_name = 'abandoned'"))
+        self.db.run("PRAGMA writable_schema = OFF")
         self.state.root_id = 0
 
     def count(self) -> tuple[int, int]:
         """How many rows there are, and how many of them are leaves."""
-        return self.db.run(_count())[0]
+        rows, inner = self.db.execute(sa.select(sa.func.count(), sa.func.count(nodes.c.axis)))[0]
+        return rows, rows - inner
 
     def depth(self) -> int:
         """How many levels the tree has. This reads only the links, and caches nothing."""
-        return self.db.run(_depth(), [self.state.root_id])[0][0] if self.state.root_id else 0
+        return self.db.execute(_depth(self.state.root_id))[0][0] if self.state.root_id else 0
 
     def rewritten(self, since: int, cached: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
         """The ids written after generation `since`: at least all such among `cached`.
@@ -185,5 +153,7 @@ class NodeTable:
         if since >= self.state.log_from:
             log = np.frombuffer(self.state.log, "<i8").reshape(-1, 2)
             return log[log[:, 0] > since, 1]
-        newer = self.db.run(_newer(), [json.dumps(cached[cached > 0].tolist()), since])
-        return np.array(newer, np.int64).ravel()
+        newer = self.db.execute(
+            _NEWER, {"ids": json.dumps(cached[cached > 0].tolist()), "since": since}
+        )
+        return np.array([row.id for row in newer], np.int64)

@@ -1,7 +1,6 @@
 """The `points` table, read and written a column at a time."""
 
 import functools
-import itertools
 import json
 import operator
 import sqlite3
@@ -11,12 +10,13 @@ from typing import Any
 import numpy as np
 import sqlalchemy as sa
 
+from kdstore.storage import hot
 from kdstore.storage.database import Database
-from kdstore.storage.schema import constant, given, listed, points, statement
-from kdstore.storage.where import Condition, compile_page
+from kdstore.storage.schema import points
+from kdstore.storage.where import Condition, clauses
+from kdstore.typing import Array
 
 Columns = dict[str, Sequence[Any]]
-Array = np.ndarray[Any, Any]
 TEXTS = ("name", "label", "meta")  # the columns whose size is not known
 PAGE_ROWS, PAGE_BYTES = 50_000, 4 << 20
 IDS_A_PASS = 500_000
@@ -28,36 +28,12 @@ class Clash(Exception):
     """An id or name is taken. Rows before it may have been inserted."""
 
 
-@statement
-def _insert(names: tuple[str, ...], rows: int) -> Any:
-    # OR FAIL needs no statement journal; the caller's savepoint undoes a partial batch.
-    return sa.insert(points).prefix_with("OR FAIL").values([{n: given() for n in names}] * rows)
-
-
-@statement
-def _update(names: tuple[str, ...]) -> Any:
-    return sa.update(points).values({n: given() for n in names}).where(points.c.id == given())
-
-
-@statement
-def _select(names: tuple[str, ...], by: str) -> Any:
-    return sa.select(*points.c[names]).where(points.c[by].in_(listed())).order_by(points.c.id)
-
-
-@statement
-def _delete() -> Any:
-    return sa.delete(points).where(points.c.id.in_(listed()))
-
-
-@statement
-def _span() -> Any:
-    ends = (sa.select(end(points.c.id)).scalar_subquery() for end in (sa.func.min, sa.func.max))
-    return sa.select(*(sa.func.ifnull(end, constant(0)) for end in ends))
-
-
-@statement
-def _to_text(target: str, source: str) -> Any:
-    return sa.update(points).values({target: sa.cast(points.c[source], sa.Text), "stamp": given()})
+_SPAN = sa.select(
+    *(
+        sa.select(sa.func.ifnull(end(points.c.id), 0)).scalar_subquery()
+        for end in (sa.func.min, sa.func.max)
+    )
+)
 
 
 @functools.cache
@@ -87,29 +63,30 @@ def insert(db: Database, columns: Columns, stamp: int) -> None:
                 flat[i::width], rest[i] = column, column[whole:]
             step = ROWS_A_STATEMENT * width
             runs = (flat[at : at + step] for at in range(0, whole * width, step))
-            db.run_many(_insert(names, ROWS_A_STATEMENT), runs)
-        db.run_many(_insert(names, 1), zip(*rest, strict=True))
+            db.run_many(hot.insert_points(names, ROWS_A_STATEMENT), runs)
+        db.run_many(hot.insert_points(names, 1), zip(*rest, strict=True))
     except sqlite3.IntegrityError as error:
         raise Clash from error
 
 
 def update(db: Database, ids: Sequence[int], columns: Columns) -> None:
     names = _in_table_order(*columns)
-    db.run_many(_update(names), zip(*(columns[name] for name in names), ids, strict=True))
+    db.run_many(hot.update_points(names), zip(*(columns[name] for name in names), ids, strict=True))
 
 
 def delete(db: Database, ids: Sequence[int]) -> None:
-    db.run(_delete(), [json.dumps(ids)])
+    db.run(hot.delete_points(), [json.dumps(ids)])
 
 
 def select(db: Database, names: tuple[str, ...], by: str, wanted: Sequence[Any]) -> Columns:
     """The rows whose column `by` is among `wanted`, each once, in the order of their ids."""
-    return _columns(names, db.run(_select(names, by), [json.dumps(wanted)]))
+    return _columns(names, db.run(hot.select_points(names, by), [json.dumps(wanted)]))
 
 
 def span(db: Database) -> tuple[int, int]:
     """The lowest and highest id."""
-    return db.run(_span())[0]
+    low, high = db.execute(_SPAN)[0]
+    return low, high
 
 
 def page_rows(dims: int) -> int:
@@ -132,11 +109,14 @@ def _text_budget(names: tuple[str, ...], budget: float) -> Callable[[list[Any]],
 
 def _matches(db: Database, where: Sequence[Condition]) -> Iterator[Array]:
     """The ids that match, in long runs: SQLite reads the filter's lists anew for each."""
-    sql, parameters = compile_page(("id",), where)
     low, high = span(db)
-    while low <= high and (rows := db.run(sql, [*parameters, low, high, IDS_A_PASS])):
-        low = rows[-1][0] + 1 if len(rows) == IDS_A_PASS else high + 1
-        ids, rows = np.fromiter(itertools.chain.from_iterable(rows), np.int64, len(rows)), []
+    in_span = points.c.id.between(sa.bindparam("low"), high)
+    page = sa.select(points.c.id).where(*clauses(where), in_span).order_by(points.c.id)
+    # One text is far quicker to fetch than a row for each.
+    as_text = sa.select(sa.func.group_concat(page.limit(IDS_A_PASS).subquery().c.id))
+    while low <= high and (text := db.execute(as_text, {"low": low})[0][0]):
+        ids = np.sort(np.fromstring(text, np.int64, sep=","))
+        low = int(ids[-1]) + 1 if len(ids) == IDS_A_PASS else high + 1
         yield ids
 
 
@@ -147,7 +127,9 @@ def pages_of(
     step = size
     while len(ids):
         asked = ids[:step].tolist()
-        rows = db.run_until(_select(names, "id"), [json.dumps(asked)], _text_budget(names, budget))
+        rows = db.run_until(
+            hot.select_points(names, "id"), [json.dumps(asked)], size, _text_budget(names, budget)
+        )
         done = int(ids.searchsorted(rows[-1][0], "right")) if rows else len(asked)
         ids, step = ids[done:], min(2 * done, size)
         if rows:
@@ -169,11 +151,11 @@ def pages(
         for ids in _matches(db, where):
             yield from pages_of(db, names, ids, size, budget)
         return
-    sql, _ = compile_page(names, ())
     low, high = span(db)
-    while low <= high and (
-        rows := db.run_until(sql, [low, high, size], _text_budget(names, budget))
-    ):
+    while low <= high:
+        rows = db.run_until(hot.select_page(names), [low, high], size, _text_budget(names, budget))
+        if not rows:
+            return
         yield _columns(names, rows)
         low = rows[-1][0] + 1
 
@@ -187,10 +169,11 @@ def matching(db: Database, where: Sequence[Condition], among: Sequence[int]) -> 
 
 
 def count(db: Database, where: Sequence[Condition]) -> int:
-    sql, parameters = compile_page((), where)
-    return db.run(sql, [*parameters, LOWEST_ID, HIGHEST_ID, 1])[0][0]
+    return db.execute(sa.select(sa.func.count()).select_from(points).where(*clauses(where)))[0][0]
 
 
 def widen(db: Database, target: str, source: str, stamp: int) -> None:
     """Set a column to another, as text."""
-    db.run(_to_text(target, source), [stamp])
+    db.execute(
+        sa.update(points).values({target: sa.cast(points.c[source], sa.Text), "stamp": stamp})
+    )

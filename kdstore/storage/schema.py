@@ -1,12 +1,8 @@
-"""The tables of a store, which docs/format.md describes, and how statements become SQL."""
+"""The tables of a store, which docs/format.md describes."""
 
-import functools
-from collections.abc import Callable
 from typing import Any
 
 import sqlalchemy as sa
-from sqlalchemy.dialects import sqlite
-from sqlalchemy.schema import CreateIndex, CreateTable
 
 APPLICATION_ID = int.from_bytes(b"kdst")
 REVISION = "0002"  # the newest migration
@@ -14,11 +10,20 @@ PAGE_SIZE = 4096
 IDENTITY_MARK = b"\0kdst\xff"  # starts `state.identity`, so that the row can be found in a WAL
 NO_COMMIT = bytes(8)  # the `commit_id` of a store of format 0001
 
-DIALECT = sqlite.dialect()
+# The head of a node's row, and the number that stands for NULL in each column that can be NULL.
+NODE_HEAD = {"id": None, "axis": -1, "left_id": 0, "right_id": 0, "weight": None, "min_id": None}
+
 metadata = sa.MetaData()
 
-# A BLOB column has no affinity, so it keeps the integer 1 and the text '01' apart.
-IntOrText = sa.LargeBinary
+
+class IntOrText(sa.types.UserDefinedType[int | str]):
+    """A BLOB column has no affinity, so it keeps the integer 1 and the text '01' apart."""
+
+    cache_ok = True
+
+    def get_col_spec(self, **_: Any) -> str:
+        return "BLOB"
+
 
 points = sa.Table(
     "points",
@@ -96,30 +101,11 @@ version = sa.Table(
 SELECT_STATE = f"SELECT * FROM {state.name}"  # in any format
 
 
-def statement(build: Callable[..., Any]) -> Callable[..., str]:
-    """Compile a SQLAlchemy statement once, for the driver's cursor, where it runs ten times faster.
-
-    Its parameters are positional, in the order of the SQL.
-    """
-    return functools.cache(lambda *key: str(build(*key).compile(dialect=DIALECT)))
-
-
-def given() -> Any:
-    """A parameter."""
-    return sa.literal_column("?")
-
-
 def constant(value: int) -> Any:
+    """A number of our own, written into the SQL so that it uses up no parameter."""
     return sa.literal_column(str(value))
 
 
-def listed(array: Any = None) -> Any:
-    """The items of a JSON array, by default a parameter. One variable holds any number of ids."""
-    each = sa.func.json_each(given() if array is None else array).table_valued("value")
-    return sa.select(each.c.value)
-
-
-@functools.cache
-def definition(table: sa.Table) -> list[str]:
-    parts: list[Any] = [CreateTable(table, if_not_exists=True), *map(CreateIndex, table.indexes)]
-    return [str(part.compile(dialect=DIALECT)) for part in parts]
+def items_of(array: Any) -> Any:
+    """The items of a JSON array. One parameter holds any number of ids."""
+    return sa.select(sa.func.json_each(array).table_valued("value").c.value)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from kdstore.storage import dates
-from kdstore.storage.schema import DIALECT, given, listed, points
+from kdstore.storage.schema import items_of, points
 
 ORDERINGS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 # The names that SQLite's typeof() and json_type() have for each kind of operand.
@@ -65,12 +65,12 @@ def _operands(condition: Condition, values: tuple[Any, ...]) -> Any:
     # SQLite can misread the last bit of a float in JSON. That suits meta, which it reads the same
     # way, but not a column that holds the float itself.
     if condition.key is None and any(isinstance(value, float) for value in values):
-        items = listed(json.dumps([repr(v) if isinstance(v, float) else v for v in values]))
+        items = items_of(json.dumps([repr(v) if isinstance(v, float) else v for v in values]))
         item = items.selected_columns[0]
         exact = sa.case((sa.func.typeof(item) == "text", sa.func.exact_float(item)), else_=item)
         return items.with_only_columns(exact)
     text = json.dumps(values)
-    return listed(text if isinstance(values[0], str) else text.replace("Infinity", "9e999"))
+    return items_of(text if isinstance(values[0], str) else text.replace("Infinity", "9e999"))
 
 
 def _clause(condition: Condition) -> Any:
@@ -103,13 +103,6 @@ def _clause(condition: Condition) -> Any:
     return sa.or_(sa.false(), *tests)
 
 
-def compile_page(names: tuple[str, ...], where: Sequence[Condition]) -> tuple[str, list[Any]]:
-    """SQL for the named columns, or with none the count, and its first parameters.
-
-    Three more follow: the lowest and highest id, and the most rows.
-    """
-    query = sa.select(*points.c[names]) if names else sa.select(sa.func.count()).select_from(points)
-    clauses = [sa.tuple_(_clause(condition)) for condition in where]  # in brackets, they nest less
-    query = query.where(*clauses, points.c.id.between(given(), given()))
-    compiled = query.order_by(points.c.id).suffix_with("LIMIT ?").compile(dialect=DIALECT)
-    return str(compiled), [compiled.params[name] for name in compiled.positiontup or ()]
+def clauses(where: Sequence[Condition]) -> list[Any]:
+    """The conditions, for a `where` on the points table."""
+    return [sa.tuple_(_clause(condition)) for condition in where]  # in brackets, they nest less

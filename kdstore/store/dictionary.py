@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kdstore.kernels.engine import Array
+from kdstore.typing import Array
 
 ITEM_BYTES = 60
 FEW = 1024  # this few labels are all fetched at once

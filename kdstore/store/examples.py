@@ -6,7 +6,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from kdstore.kernels.engine import Array
 from kdstore.learning.source import Examples, Rule, Scope, Subset, Voters
 from kdstore.storage.where import Condition
 from kdstore.store.dictionary import item_array
@@ -17,7 +16,7 @@ from kdstore.store.searcher import ALL, Searcher, SearchOptions
 from kdstore.store.session import Session
 from kdstore.store.validation import filters, meta, rules
 from kdstore.tree.query import QueryResult
-from kdstore.typing import Target
+from kdstore.typing import Array, Target
 
 
 class ExampleTable:
@@ -51,7 +50,7 @@ class ExampleTable:
             distances=found.distances,
             keys=found.keys,
             targets=found.labels if target == "label" else found.values,
-            decode=self._records.label_decoder(found.labels),
+            decode=self._records.label_decoder(found.labels).__call__,
         )
 
     def find_voters(self, points: Array, rule: Rule, scope: Scope) -> Voters:

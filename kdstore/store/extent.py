@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kdstore.kernels import distance
-from kdstore.kernels.engine import Array
 from kdstore.metrics import Space
 from kdstore.store.validation import arguments, arrays
+from kdstore.typing import Array
 
 
 class Extent(NamedTuple):

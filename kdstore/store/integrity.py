@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kdstore.errors import RESTORE, DamagedError, RowError
-from kdstore.kernels.engine import Array
 from kdstore.kernels.layout import NO_LABEL, PointBatch, empty_batch
 from kdstore.metrics import Space
 from kdstore.storage import catalog, files, points
@@ -20,6 +19,7 @@ from kdstore.store.session import Session
 from kdstore.store.validation import arrays, meta
 from kdstore.store.validation.arguments import brief
 from kdstore.tree.buffer import join, pick
+from kdstore.typing import Array
 
 BUCKETS = 1 << 16
 MOST_NAMED = 20

@@ -8,9 +8,8 @@ from typing import Any, Literal
 import numpy as np
 
 from kdstore.errors import RESTORE, DamagedError, InputError, RowError
-from kdstore.kernels.engine import Array
 from kdstore.metrics import LARGEST
-from kdstore.storage import files, points, schema
+from kdstore.storage import files, points, restoring, schema
 from kdstore.storage.points import HIGHEST_ID
 from kdstore.store import integrity
 from kdstore.store.index import Index
@@ -19,7 +18,7 @@ from kdstore.store.records import INDEXED, RecordTable
 from kdstore.store.results import Info
 from kdstore.store.session import Session
 from kdstore.store.validation import arguments, rules
-from kdstore.typing import Progress
+from kdstore.typing import Array, Progress
 
 
 class Maintenance:
@@ -177,5 +176,5 @@ class Maintenance:
 
     def restore(self, backup: str | os.PathLike[str]) -> None:
         with self._session.alone("restore") as db:
-            files.restore(db, os.path.realpath(arguments.path(backup)))
+            restoring.restore(db, os.path.realpath(arguments.path(backup)))
             self._session.read(lambda: None)

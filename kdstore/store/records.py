@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kdstore.errors import DamagedError, RowError, StateError, UnknownIdError
-from kdstore.kernels.engine import Array
 from kdstore.kernels.layout import NO_LABEL, PointBatch
 from kdstore.storage import catalog, points
 from kdstore.storage.catalog import State
@@ -23,7 +22,7 @@ from kdstore.store.dictionary import Decoder, Dictionary, item_array
 from kdstore.store.results import Origin, Records
 from kdstore.store.session import Savepoint, Session
 from kdstore.store.validation import arguments, arrays, filters, meta
-from kdstore.typing import Where
+from kdstore.typing import Array, Where
 
 RECORD = ("id", "name", "label", "value", "coords", "meta")
 INDEXED = ("id", "label", "value", "coords")  # what the tree holds of a point

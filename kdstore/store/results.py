@@ -10,13 +10,13 @@ from numpy.typing import NDArray
 
 from kdstore.display import Columns, Tabular, cached
 from kdstore.errors import StateError
-from kdstore.kernels.engine import Array
 from kdstore.learning.source import Settings
 from kdstore.metrics import default_axes
 from kdstore.store.dictionary import Decoder
 from kdstore.store.validation import meta
 from kdstore.tree.explain import Step
 from kdstore.typing import (
+    Array,
     DType,
     FloatArray,
     IdArray,

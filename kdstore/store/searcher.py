@@ -10,7 +10,6 @@ from kdstore import metrics
 from kdstore.errors import InputError
 from kdstore.kernels.collect import ANY, LABELLED, VALUED
 from kdstore.kernels.distance import AS_IS
-from kdstore.kernels.engine import Array
 from kdstore.storage import points as table
 from kdstore.store.extent import Extent
 from kdstore.store.index import Index
@@ -21,7 +20,7 @@ from kdstore.store.validation import arguments, arrays, filters
 from kdstore.tree.explain import Outline
 from kdstore.tree.kdtree import KDTree
 from kdstore.tree.query import NO_LABELS, NO_LIMIT, NO_VALUES, Query, QueryResult
-from kdstore.typing import Target, Where
+from kdstore.typing import Array, Target, Where
 
 ALL = sys.maxsize
 RARE = 64  # a walk would pass over most of the tree to find one point in this many

@@ -73,6 +73,7 @@ class Session:
         self._parts: list[Part] = []
         self._loaded = False  # until the file has been read, and after a failure
         self._spoiled = False  # the open transaction can only be rolled back
+        self._is_reading = False
         self._index_changes = 0
         self._schema_version = 0
         db.invalidate()
@@ -138,6 +139,8 @@ class Session:
         with db.lock.mutex:
             if db.lock.owner:
                 db.lock.wait_turn()
+            if self._is_reading:  # as part of another read, which does the rest
+                return action(*args)
             if db.in_transaction or db.lock.owner:
                 self._refuse_if_spoiled()
                 return self._attempt(action, args)
@@ -170,13 +173,17 @@ class Session:
         try:
             if not self._loaded:
                 self._refresh()
+            self._is_reading = True
             result = action(*args)
             for part in self._parts:
                 part.trim()
+            self._is_reading = False
             return result
         except KdstoreError:
+            self._is_reading = False
             raise
         except BaseException as error:  # Ctrl-C may have stopped a kernel halfway through the cache
+            self._is_reading = False
             if self.savepoint:
                 self._spoiled = True
             else:

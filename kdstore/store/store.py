@@ -16,7 +16,7 @@ from kdstore.learning import Scores, Suspects, Tuning, prediction, source, tunin
 from kdstore.learning.source import Examples, Options, Rule, Scope, Settings, Subset, Voters
 from kdstore.learning.suspects import find_suspects
 from kdstore.metrics import default_axes, sphere_axes
-from kdstore.storage import files
+from kdstore.storage import files, opening, restoring
 from kdstore.storage.database import MEMORY, Database
 from kdstore.store.examples import ExampleTable
 from kdstore.store.extent import Extent
@@ -103,7 +103,7 @@ class Store:
         if self.path != MEMORY:
             return _reopen, (self.path, self.readonly, cache_mb, self._session.db.timeout)
         with self._session.alone("pickling") as db:
-            return _restore, (files.to_bytes(db), cache_mb)
+            return _restore, (opening.to_bytes(db), cache_mb)
 
     def __enter__(self) -> Self:
         return self
@@ -754,7 +754,7 @@ def _reopen(path: str, readonly: bool, cache_mb: float, timeout: float) -> Store
 
 
 def _restore(data: bytes, cache_mb: float) -> Store:
-    return Store(files.from_bytes(data), MEMORY, cache_mb)
+    return Store(opening.from_bytes(data), MEMORY, cache_mb)
 
 
 def _limits(cache_mb: object, timeout: object) -> tuple[float, float]:
@@ -779,7 +779,7 @@ def open(
     if arguments.path(path) == MEMORY:
         raise NotFoundError("':memory:' has no file to open. Use kdstore.create(':memory:', dims)")
     path = os.path.realpath(path)
-    db = files.connect(path, readonly, timeout, int(cache_mb * 2**20) // PAGE_CACHE_SHARE)
+    db = opening.connect(path, readonly, timeout, int(cache_mb * 2**20) // PAGE_CACHE_SHARE)
     try:
         return Store(db, path, cache_mb)
     except BaseException:
@@ -798,7 +798,7 @@ def restore(path: StrPath, backup: StrPath, *, timeout: float = 30) -> str | Non
     except files.NewerFormatError:
         raise
     except (NotFoundError, FormatError):
-        kept = files.restore_anew(Path(target), source)
+        kept = restoring.restore_anew(Path(target), source)
         return str(kept) if kept else None
     with store:
         store.restore(source)

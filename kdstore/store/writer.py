@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from kdstore.errors import DuplicateIdError, InputError, RowError
-from kdstore.kernels.engine import Array
 from kdstore.storage import catalog, points
 from kdstore.storage.points import HIGHEST_ID, Columns
 from kdstore.store.dictionary import item_array
@@ -16,7 +15,7 @@ from kdstore.store.records import INDEXED, RecordTable
 from kdstore.store.session import Session
 from kdstore.store.validation import arrays, meta
 from kdstore.store.validation.arguments import brief
-from kdstore.typing import Where
+from kdstore.typing import Array, Where
 
 STAMPED = (*INDEXED, "stamp")
 

@@ -8,8 +8,8 @@ from typing import IO, Any
 import numpy as np
 
 from kdstore.errors import StorageError
-from kdstore.kernels.engine import Array
 from kdstore.kernels.layout import PointBatch
+from kdstore.typing import Array
 
 BATCH_OVERHEAD = 16  # what the arrays of one batch cost, in points
 

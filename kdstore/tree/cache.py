@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kdstore.kernels import build, layout
-from kdstore.kernels.engine import Array
 from kdstore.kernels.jit.lanes import LANES
 from kdstore.kernels.layout import LEAF, NODE, NODE_META, POINT, STUB, Arena
 from kdstore.storage.nodes import NodeTable
 from kdstore.tree import codec
 from kdstore.tree.arena import grown, new_arena
+from kdstore.typing import Array
 
 ROOT = 0
 PLACE_BYTES = 20  # an id, a label code and a value

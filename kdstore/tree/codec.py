@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kdstore.kernels.engine import Array, helper, kernel
+from kdstore.kernels.jit.engine import helper, kernel
 from kdstore.kernels.jit.lanes import assume
 from kdstore.kernels.layout import (
     LEAF,
@@ -25,6 +25,7 @@ from kdstore.kernels.layout import (
     set_split,
 )
 from kdstore.storage.nodes import HEADS, Rows
+from kdstore.typing import Array
 
 WIDE_IDS, HAS_LABELS, HAS_VALUES = 1, 2, 4  # the flags in a body's second word
 WORD = 0xFFFFFFFF

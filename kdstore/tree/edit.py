@@ -5,11 +5,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from kdstore.kernels import build, edit, order
-from kdstore.kernels.engine import Array
 from kdstore.kernels.jit.lanes import LANES
 from kdstore.kernels.layout import MAX_DEPTH, POINT, PointBatch, empty_batch
 from kdstore.tree.buffer import SpillBuffer, join, pick
 from kdstore.tree.cache import ROOT, Cache
+from kdstore.typing import Array
 
 SAMPLE = 1023  # the points whose median stands for that of a buffer too large for memory
 PATH_STEPS = 100  # what it takes a kernel to go from the root to a leaf

@@ -7,12 +7,12 @@ import numpy as np
 from kdstore.kernels import distance, layout
 from kdstore.kernels import search as kernels
 from kdstore.kernels.collect import KernelOptions, ResultArrays
-from kdstore.kernels.engine import Array
 from kdstore.kernels.layout import HIGH, LOW, STUB
 from kdstore.tree import search
 from kdstore.tree.cache import ROOT, Cache
 from kdstore.tree.planner import Planner
 from kdstore.tree.query import Query, QueryResult
+from kdstore.typing import Array
 
 KINDS = ("descend", "leaf", "improve", "backtrack", "prune")  # in the order of the kernel's codes
 

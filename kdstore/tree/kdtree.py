@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable
 import numpy as np
 
 from kdstore.kernels.distance import MAXIMUM, MetricParams
-from kdstore.kernels.engine import Array
 from kdstore.kernels.layout import POINT, PointBatch
 from kdstore.storage.nodes import NodeTable
 from kdstore.tree import audit, edit
@@ -15,6 +14,7 @@ from kdstore.tree.cache import ROOT, Cache, TreeSpec
 from kdstore.tree.explain import Outline, Trace, outline, trace
 from kdstore.tree.planner import Planner
 from kdstore.tree.query import Query, QueryResult
+from kdstore.typing import Array
 
 
 class KDTree:

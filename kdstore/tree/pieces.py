@@ -6,11 +6,11 @@ from dataclasses import replace
 import numpy as np
 
 from kdstore.kernels import distance, order
-from kdstore.kernels.engine import Array
 from kdstore.kernels.ragged import runs
 from kdstore.tree import edit
 from kdstore.tree.cache import ROOT, Cache
 from kdstore.tree.query import FEW, NO_LIMIT, Query, QueryResult
+from kdstore.typing import Array
 
 SearchOf = Callable[[Cache, int], Callable[[Query], QueryResult]]  # the search of a subtree
 

@@ -4,11 +4,11 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from kdstore.kernels import engine
 from kdstore.kernels.collect import ANY, KernelOptions, ResultArrays
 from kdstore.kernels.distance import AS_IS, FARTHEST, MetricParams
-from kdstore.kernels.engine import Array
+from kdstore.kernels.jit import engine
 from kdstore.kernels.ragged import offsets_of
+from kdstore.typing import Array
 
 FEW = 64  # up to this k, room for k points a query is cheaper than counting first
 NO_LIMIT = np.array([FARTHEST])

@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from kdstore.kernels import engine, search
+from kdstore.kernels import search
 from kdstore.kernels.collect import KernelOptions, ResultArrays, SearchWorkspace, search_workspace
-from kdstore.kernels.engine import Array
+from kdstore.kernels.jit import engine
 from kdstore.kernels.ragged import offsets_of, runs
 from kdstore.tree.cache import Cache
 from kdstore.tree.query import FEW, NO_LIMIT, Query, QueryResult
+from kdstore.typing import Array
 
 SORT_FROM = 256  # fewer queries than this share too few leaves for their order to matter
 PART = 16384  # the most queries in one kernel call, so that Ctrl-C is heard

@@ -23,13 +23,14 @@ from typing import Any
 
 import numpy as np
 
-from kdstore.kernels import engine, scan
+from kdstore.kernels import scan
 from kdstore.kernels.collect import KernelOptions, ResultArrays
-from kdstore.kernels.engine import Array
+from kdstore.kernels.jit import engine
 from kdstore.kernels.jit.lanes import LANES
 from kdstore.kernels.layout import PointBatch
 from kdstore.tree.query import Query
 from kdstore.tree.search import workspace_for
+from kdstore.typing import Array
 
 SAMPLE = 2048
 RANKS = (16, 32, 64, 96, 128, 192)

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import kdstore
-from kdstore.kernels import engine
+from kdstore.kernels.jit import engine
 
 STORES = {
     "float64": {},

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import kdstore
-from kdstore.kernels import engine
+from kdstore.kernels.jit import engine
 
 # One small kernel under two signatures. The last number is how many of them had to be compiled.
 ROOTS = """
@@ -23,7 +23,8 @@ print(doubles[0], singles[0], len(distance.report_all._compiled.stats.cache_miss
 # Forks once the thread in `busy` sets `started`. An alarm ends a child that hangs.
 FORK = """
 import os, signal, threading, time, numpy as np, kdstore
-from kdstore.kernels import distance, engine
+from kdstore.kernels import distance
+from kdstore.kernels.jit import engine
 from kdstore.tree import sketch
 started, forked = threading.Event(), threading.Event()
 {busy}
@@ -129,7 +130,7 @@ def test_damaged_cache_files_cost_one_compile_and_no_answer(tmp_path):
 def test_kernels_run_uncompiled_when_numba_is_switched_off(mode):
     code = """
 import numpy, kdstore
-from kdstore.kernels import engine
+from kdstore.kernels.jit import engine
 engine.IMPORT_SECONDS = 0  # every job is large enough to compile
 store = kdstore.create(":memory:", 2)
 store.insert(numpy.arange(400).reshape(-1, 2))

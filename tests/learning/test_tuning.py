@@ -147,7 +147,7 @@ def test_a_store_read_in_several_pages_scores_the_same(data, monkeypatch):
     store = stored(*data[:2], meta=[{"site": i // 7} for i in range(N)])
     options = [{}, {"sample": 9}, {"folds": 3, "group": "site"}]
     whole = [store.tune(**given) for given in options], store.suspects().ids.tolist()
-    monkeypatch.setattr("kdstore.store.reads.PAGE_ROWS", 11)
+    monkeypatch.setattr("kdstore.storage.points.PAGE_ROWS", 11)
     assert ([store.tune(**given) for given in options], store.suspects().ids.tolist()) == whole
 
 

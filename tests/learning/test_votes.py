@@ -54,7 +54,7 @@ def test_compiled_and_uncompiled_votes_agree_to_the_bit(cloud, monkeypatch):
     store, *_, queries = cloud
     answers = []
     for mode in ("always", "never"):
-        monkeypatch.setattr("kdstore.kernels.engine.mode", mode)
+        monkeypatch.setattr("kdstore.kernels.jit.engine.mode", mode)
         calls = (store.classify, store.proba, store.regress)
         answers.append([call(queries, 9, weights="distance").tobytes() for call in calls])
     assert answers[0] == answers[1]

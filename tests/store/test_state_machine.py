@@ -16,7 +16,7 @@ import numpy as np
 import pytest
 
 import kdstore
-from kdstore.kernels import engine
+from kdstore.kernels.jit import engine
 from tests.oracle import COMPARISONS, ORDERS, Oracle, fill
 
 SPACES = [

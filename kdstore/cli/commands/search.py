@@ -154,6 +154,7 @@ def count(
         raise click.UsageError("counting around a query needs --radius.")
 
     def answer(queries: QueryBatch) -> Iterator[Chunk]:
+        assert radius is not None
         yield queries.columns() | {"count": store.count(queries.points, radius, **search)}
 
     if radius is not None:

@@ -1,5 +1,7 @@
 """The columns that show stored points."""
 
+from typing import Any
+
 from kdstore import NeighborLists, Neighbors, Records, Store
 from kdstore.cli.output.formats import Chunk
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from kdstore.kernels.engine import Array
+from kdstore.typing import Array
 
 LANES = 16
 _BITS = 1 << np.arange(LANES)

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from kdstore.errors import InputError, RowError
-from kdstore.kernels.engine import Array
 from kdstore.metrics import Space
 from kdstore.storage import dates
 from kdstore.storage.points import HIGHEST_ID, LOWEST_ID
 from kdstore.store.validation import arguments, tables
 from kdstore.store.validation.arguments import brief, is_number
+from kdstore.typing import Array
 
 MAX_TEXT = 10 << 20  # so that an exported row can be imported again
 SHORT = 32  # for this few numbers, plain Python is quicker than NumPy

@@ -14,7 +14,6 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-Array = np.ndarray[Any, np.dtype[Any]]
 F = TypeVar("F", bound=Callable[..., Any])
 
 IMPORT_SECONDS = 0.25  # about what it costs to import Numba and load cached kernels

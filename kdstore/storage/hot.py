@@ -1,0 +1,92 @@
+"""The hot statements. Only these, pragmas and transaction control use the driver's cursor.
+
+Core's execution costs several times what SQLite takes for one of these, and they are on the path
+of every call, or carry every row of a load. Each is built with Core and compiled once. Its
+parameters are named, and are passed in the order in which they stand in the SQL.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import sqlalchemy as sa
+
+from kdstore.storage.engine import ENGINE
+from kdstore.storage.schema import NODE_HEAD, constant, items_of, labels, nodes, points, state
+
+Names = tuple[str, ...]
+
+
+def _compiled(build: Callable[..., Any]) -> Callable[..., str]:
+    return functools.cache(lambda *key: str(build(*key).compile(dialect=ENGINE.dialect)))
+
+
+@_compiled
+def select_state() -> Any:
+    return sa.select(state)
+
+
+@_compiled
+def update_state() -> Any:
+    return sa.update(state)
+
+
+@_compiled
+def select_points(names: Names, by: str) -> Any:
+    wanted = points.c[by].in_(items_of(sa.bindparam("wanted")))
+    return sa.select(*points.c[names]).where(wanted).order_by(points.c.id)
+
+
+@_compiled
+def select_page(names: Names) -> Any:
+    span = points.c.id.between(sa.bindparam("low"), sa.bindparam("high"))
+    return sa.select(*points.c[names]).where(span).order_by(points.c.id)
+
+
+@_compiled
+def insert_points(names: Names, rows: int) -> Any:
+    # OR FAIL needs no statement journal; the caller's savepoint undoes a partial batch.
+    values: Any = [{name: sa.bindparam(f"{name}_{row}") for name in names} for row in range(rows)]
+    return sa.insert(points).prefix_with("OR FAIL").values(values)
+
+
+@_compiled
+def update_points(names: Names) -> Any:
+    values: Any = {name: sa.bindparam(f"new_{name}") for name in names}
+    return sa.update(points).values(values).where(points.c.id == sa.bindparam("key"))
+
+
+@_compiled
+def delete_points() -> Any:
+    return sa.delete(points).where(points.c.id.in_(items_of(sa.bindparam("keys"))))
+
+
+@_compiled
+def count_uses() -> Any:
+    uses = labels.c.uses + sa.bindparam("change")
+    return sa.update(labels).values(uses=uses).where(labels.c.label == sa.bindparam("which"))
+
+
+@_compiled
+def select_nodes() -> Any:
+    head = [
+        nodes.c[name] if null is None else sa.func.ifnull(nodes.c[name], constant(null))
+        for name, null in NODE_HEAD.items()
+    ]
+    rest = nodes.c.checksum, nodes.c.point, nodes.c.box, nodes.c.body
+    wanted = nodes.c.id.in_(items_of(sa.bindparam("ids")))
+    return sa.select(*head, *rest).where(wanted).order_by(nodes.c.id)
+
+
+@_compiled
+def write_nodes() -> Any:
+    row: dict[str, Any] = {name: sa.bindparam(f"new_{name}") for name in nodes.c.keys()}  # noqa: SIM118
+    for name, null in NODE_HEAD.items():
+        if null is not None:
+            row[name] = sa.func.nullif(row[name], constant(null))
+    return sa.insert(nodes).prefix_with("OR REPLACE").values(row)
+
+
+@_compiled
+def delete_nodes() -> Any:
+    return sa.delete(nodes).where(nodes.c.id.in_(items_of(sa.bindparam("ids"))))

@@ -1,0 +1,62 @@
+"""Put a backup in the place of a store."""
+
+import contextlib
+import itertools
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from kdstore import errors
+from kdstore.storage import catalog
+from kdstore.storage.catalog import State
+from kdstore.storage.database import Database
+from kdstore.storage.drafts import beside, publish
+from kdstore.storage.files import SUFFIXES, backup, commit_state, copy, problems
+from kdstore.storage.opening import connect, let_go_of
+
+
+@contextlib.contextmanager
+def _sound_backup(path: str) -> Iterator[Database]:
+    """A snapshot of a backup, in the current format."""
+    if not os.path.exists(path):
+        raise errors.NotFoundError(f"the backup {path} is not there. Check the path")
+    with contextlib.closing(connect(path, True, 30, 0)) as source, source.lock.mutex:
+        source.refresh()
+        catalog.read_state(source)
+        if found := problems(source):
+            raise errors.DamagedError(
+                f"the backup {path} is damaged ({found[0]}), so nothing was restored. Use another"
+            )
+        yield source
+
+
+def restore(db: Database, backup_path: str) -> None:
+    """Make a store equal to a backup, in one commit."""
+    db.watch()
+    if db.on_disk and os.path.exists(backup_path) and os.path.samefile(db.path, backup_path):
+        raise errors.InputError(f"{backup_path} is the store itself. Name a backup of it")
+    with _sound_backup(backup_path) as source:
+        try:
+            commit_state(db, State.advance, keep_lock=True)  # this ties the WAL to the file
+            copy(source, db)
+            commit_state(db, State.branch)
+        finally:
+            db.release()
+            db.invalidate()
+
+
+def restore_anew(path: Path, backup_path: str) -> Path | None:
+    """Put a copy of a backup at `path`. Returns where the file that was there has been kept."""
+    if path.is_dir():
+        raise errors.InputError(f"{path} is a folder, not a store. Name the store's file")
+    with _sound_backup(backup_path) as source, beside(path) as draft:
+        backup(source, draft)
+        let_go_of(str(path), moved_only=False)
+        names = (f"{path}.damaged{f'-{n}' if n > 1 else ''}" for n in itertools.count(1))
+        aside = next(n for n in names if not any(os.path.lexists(n + end) for end in SUFFIXES))
+        kept = [end for end in ("", "-wal") if os.path.lexists(f"{path}{end}")]
+        for end in kept:
+            os.rename(f"{path}{end}", aside + end)
+        Path(f"{path}-shm").unlink(missing_ok=True)
+        publish(draft, path)
+    return Path(aside + kept[0]) if kept else None
