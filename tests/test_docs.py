@@ -15,6 +15,7 @@ from kdstore.cli import main
 ROOT = Path(__file__).parent.parent
 REFERENCE = (ROOT / "docs/cli.md").read_text(encoding="utf-8")
 TUTORIAL = (ROOT / "docs/tutorial.md").read_text(encoding="utf-8")
+PAGES = ["README.md", *sorted(f"docs/{path.name}" for path in ROOT.glob("docs/*.md"))]
 VERBS = {name: main.get_command(None, name) for name in main.list_commands(None)}
 
 
@@ -96,3 +97,15 @@ def test_the_first_python_example_runs(page, clone, capsys):
         run_line(command[0])
     exec(re.search(r"```python\n(.*?)```", text, re.DOTALL)[1])
     assert "'GB'" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_links_lead_to_files_and_headings(page):
+    path = ROOT / page
+    links = re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", path.read_text(encoding="utf-8"))
+    for name, anchor in links:
+        target = path.parent / name if name else path
+        assert target.exists(), name
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
