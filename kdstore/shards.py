@@ -10,7 +10,7 @@ from typing import Any, Generic, NamedTuple, Self, TypeVar, Unpack, overload
 import numpy as np
 
 import kdstore
-from kdstore.errors import FormatError, InputError, NotFoundError
+from kdstore.errors import FormatError, NotFoundError
 from kdstore.kernels.ragged import offsets_of
 from kdstore.learning import Scores, prediction
 from kdstore.learning.source import Options, Rule, Scope, SearchOptions, Voters
@@ -35,7 +35,6 @@ from kdstore.typing import (
 MANIFEST = "shards.json"
 
 T = TypeVar("T")
-_EVERY_POINT, _NO_POINT = ("store.id", "!=", None), ("store.id", "==", None)
 
 
 class Hits(NamedTuple, Generic[T]):
@@ -358,34 +357,17 @@ class Shards:
         labels = item_array(best["label"].tolist(), self.label_type)
         return offsets, Hits(best["id"].copy(), distances, labels, best["value"].copy())
 
-    def _filtered(self, where: Where) -> list[tuple[kdstore.Store, Where]]:
-        """Each shard with its own form of `where`, which is checked as one store would check it."""
+    def _filtered(self, where: Where) -> list[tuple[kdstore.Store, Any]]:
+        """Each shard with `where`, which is checked as one store would check it."""
         if where is None:
             return [(store, None) for store in self.stores]
-        held = [store.fields for store in self.stores]
         fields: dict[str, frozenset[str]] = {}
-        for own in held:
-            fields |= {key: kinds | fields.get(key, kinds) for key, kinds in own.items()}
-        settings: dict[str, Any] = {"columns": {}, "axes": self.axes, "id_type": self.id_type}
-        filters.parse(where, settings, fields)
-
-        def adapted(condition: tuple[str, str, object], own: dict[str, frozenset[str]]) -> Any:
-            try:
-                filters.parse([condition], settings, own)
-            except InputError:
-                # The shard has no cell that compares with the operand, so only a gap can match.
-                name, op, operand = condition
-                operands = arrays.items("operands", operand, None)
-                if op not in ("==", "in") or not any(item is None for item in operands):
-                    return _NO_POINT
-                seen = filters.resolve_field(name, fields, {}, self.axes).key in own
-                return (name, "==", None) if seen else _EVERY_POINT
-            return condition
-
-        return [
-            (store, [adapted(condition, own) for condition in where])
-            for store, own in zip(self.stores, held, strict=True)
-        ]
+        for store in self.stores:
+            fields |= {key: kinds | fields.get(key, kinds) for key, kinds in store.fields.items()}
+        settings: dict[str, Any] = {"columns": {}, "axes": self.axes}
+        settings |= {"id_type": self.id_type, "label_type": self.label_type}
+        parsed = filters.Parsed(filters.parse(where, settings, fields, not len(self)))
+        return [(store, parsed) for store in self.stores]
 
 
 def _listed(manifest: Path) -> list[str]:

@@ -56,7 +56,12 @@ Metas: TypeAlias = Sequence[Meta | None] | NDArray[np.void] | Table
 
 # (field, op, operand). A list of conditions that is built before the call has the type
 # list[tuple[str, str, object]], so nothing narrower would let it through.
-Where: TypeAlias = Sequence[tuple[str, str, object]] | None
+Conditions: TypeAlias = Sequence[tuple[str, str, object]]
+Where: TypeAlias = (
+    Conditions | Sequence[Conditions] | Mapping[str, object] | str | Sequence[str] | None
+)
+# For each field, one value or a value for each query. Or the names of columns of the queries.
+Match: TypeAlias = Mapping[str, object] | str | Sequence[str] | None
 
 StrPath: TypeAlias = str | os.PathLike[str]
 Progress: TypeAlias = Callable[[int, int], object] | None  # is told (done, total)

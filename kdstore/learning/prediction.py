@@ -1,6 +1,7 @@
 """Predicting from any source of neighbours, and scoring the predictions."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -27,7 +28,7 @@ def search_in_runs(
     start, step = 0, first_run(rule)
     while start < max(len(points), 1):  # an empty batch still has its options checked
         run = slice(start, start + step)
-        voters = source.find_voters(points[run], rule, scope)
+        voters = source.find_voters(points[run], rule, scope.of_queries(run))
         yield run, voters
         start += step
         each = len(voters.distances) // step + 1
@@ -91,6 +92,7 @@ def evaluate(
     target: Target | None,
     where: Where,
     workers: int | None,
+    match: dict[str, list[Any]] | None = None,
 ) -> Scores:
     """Score the predictions for `q`. With no target, floats in `truth` prefer values."""
     points, _ = source.check_queries(q)
@@ -99,7 +101,8 @@ def evaluate(
     with source.snapshot():
         if not len(source):
             raise InputError("the store is empty, so it predicts nothing; insert points first")
-        scope = Scope(choose_target(source, target, "value" if floats else "label"), where, workers)
+        target = choose_target(source, target, "value" if floats else "label")
+        scope = Scope(target, where, workers, match)
         if scope.target == "value":
             values = scores.true_values(cells)
             return ValueScores(values, np.asarray(predict(source, points, rule, scope)))

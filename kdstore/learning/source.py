@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
-from typing import NamedTuple, Protocol, TypedDict, get_args
+from typing import Any, NamedTuple, Protocol, TypedDict, get_args
 
 from kdstore.typing import (
     Array,
     FloatArray,
     IdType,
     LabelArray,
+    Match,
     Point,
     Points,
     Target,
@@ -43,6 +44,7 @@ class SearchOptions(TypedDict, total=False):
 
     p: float | None
     where: Where
+    match: Match
     workers: int | None
 
 
@@ -59,6 +61,13 @@ class Scope(NamedTuple):
     target: Target
     where: Where = None
     workers: int | None = None
+    match: dict[str, list[Any]] | None = None  # for each field, what each query asks it to equal
+
+    def of_queries(self, run: slice) -> "Scope":
+        """The scope of a run of the queries."""
+        if self.match is None:
+            return self
+        return self._replace(match={name: cells[run] for name, cells in self.match.items()})
 
 
 class Voters(NamedTuple):

@@ -13,7 +13,7 @@ import sqlalchemy as sa
 from kdstore.storage import hot
 from kdstore.storage.database import Database
 from kdstore.storage.schema import points
-from kdstore.storage.where import Condition, clauses
+from kdstore.storage.where import Condition, Filter, clauses
 from kdstore.typing import Array
 
 Columns = dict[str, Sequence[Any]]
@@ -107,7 +107,7 @@ def _text_budget(names: tuple[str, ...], budget: float) -> Callable[[list[Any]],
     return is_full
 
 
-def _matches(db: Database, where: Sequence[Condition]) -> Iterator[Array]:
+def _matches(db: Database, where: Filter | None) -> Iterator[Array]:
     """The ids that match, in long runs: SQLite reads the filter's lists anew for each."""
     low, high = span(db)
     in_span = points.c.id.between(sa.bindparam("low"), high)
@@ -139,7 +139,7 @@ def pages_of(
 def pages(
     db: Database,
     names: tuple[str, ...],
-    where: Sequence[Condition],
+    where: Filter | None,
     size: int,
     budget: float = PAGE_BYTES,
 ) -> Iterator[Columns]:
@@ -147,7 +147,7 @@ def pages(
 
     No cursor stays open between pages, and rows added past the last id are not met.
     """
-    if where:
+    if where is not None:
         for ids in _matches(db, where):
             yield from pages_of(db, names, ids, size, budget)
         return
@@ -160,15 +160,16 @@ def pages(
         low = rows[-1][0] + 1
 
 
-def matching(db: Database, where: Sequence[Condition], among: Sequence[int]) -> set[int]:
+def matching(db: Database, where: Filter | None, among: Sequence[int]) -> set[int]:
     """Those of some ids that match."""
     if not among:
         return set()
     listed_ids = Condition("id", None, "in", (("number", tuple(among)),))
-    return {key for ids in _matches(db, (*where, listed_ids)) for key in ids.tolist()}
+    listed = tuple((*each, listed_ids) for each in (((),) if where is None else where))
+    return {key for ids in _matches(db, listed) for key in ids.tolist()}
 
 
-def count(db: Database, where: Sequence[Condition]) -> int:
+def count(db: Database, where: Filter | None) -> int:
     return db.execute(sa.select(sa.func.count()).select_from(points).where(*clauses(where)))[0][0]
 
 

@@ -2,7 +2,6 @@
 
 import json
 import operator
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
@@ -25,8 +24,13 @@ class Condition(NamedTuple):
 
     column: str
     key: str | None
-    op: str  # "in", "not in" or an ordering
+    op: str  # "in", "not in", "contains", "startswith" or an ordering
     operands: tuple[tuple[str, tuple[Any, ...]], ...]  # by kind, or "missing"
+
+
+# Alternatives, of which any may hold. All the conditions of one must. So () matches nothing, and
+# where there is no filter, None stands in its place.
+Filter = tuple[tuple[Condition, ...], ...]
 
 
 def _constant(text: str) -> Any:
@@ -73,8 +77,24 @@ def _operands(condition: Condition, values: tuple[Any, ...]) -> Any:
     return items_of(text if isinstance(values[0], str) else text.replace("Infinity", "9e999"))
 
 
+def _contains(condition: Condition, field: Any, type_name: Any) -> Any:
+    array = sa.case((type_name == _constant("array"), field), else_=_constant("[]"))
+    item = sa.func.json_each(array).table_valued("value", "type")
+    tests = [
+        item.c.value.in_(_operands(condition, values))
+        & item.c.type.in_([*map(_constant, TYPES[kind])])
+        for kind, values in condition.operands
+    ]
+    return sa.select(item.c.type).where(sa.or_(*tests)).correlate(points).exists()
+
+
 def _clause(condition: Condition) -> Any:
     field, type_name = _field(condition)
+    if condition.op == "contains":
+        return _contains(condition, field, type_name)
+    if condition.op == "startswith":
+        (prefix,) = dict(condition.operands)["text"]
+        return sa.and_(type_name == _constant("text"), sa.func.instr(field, prefix) == 1)
     kinds = dict(condition.operands)
     tests = (
         [type_name == _constant("null")]
@@ -103,6 +123,12 @@ def _clause(condition: Condition) -> Any:
     return sa.or_(sa.false(), *tests)
 
 
-def clauses(where: Sequence[Condition]) -> list[Any]:
-    """The conditions, for a `where` on the points table."""
-    return [sa.tuple_(_clause(condition)) for condition in where]  # in brackets, they nest less
+def clauses(where: Filter | None) -> list[Any]:
+    """The filter, for a `where` on the points table."""
+    if where is None:
+        return []
+    # In brackets, they nest less.
+    alternatives = [[sa.tuple_(_clause(condition)) for condition in each] for each in where]
+    if len(alternatives) == 1:
+        return alternatives[0]
+    return [sa.or_(sa.false(), *(sa.and_(*each) for each in alternatives))]

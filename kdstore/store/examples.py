@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from kdstore.learning.source import Examples, Rule, Scope, Subset, Voters
-from kdstore.storage.where import Condition
+from kdstore.storage.where import Filter
 from kdstore.store.dictionary import item_array
 from kdstore.store.extent import Extent
 from kdstore.store.index import Index
@@ -28,10 +28,10 @@ class ExampleTable:
         self._session, self._records = session, records
         self._index, self._searcher = index, searcher
 
-    def _conditions(self, scope: Scope) -> tuple[Condition, ...]:
+    def _conditions(self, scope: Scope) -> Filter | None:
         where = self._records.conditions(scope.where)
         all_have_it = self.count(Scope(scope.target)) == self._session.state.points
-        return where if all_have_it else (*where, filters.having(scope.target))
+        return where if all_have_it else filters.both(where, filters.having(scope.target))
 
     def count(self, scope: Scope) -> int:
         state = self._session.state

@@ -10,7 +10,7 @@ from kdstore.kernels.layout import PointBatch
 from kdstore.storage.catalog import State
 from kdstore.storage.nodes import NodeTable
 from kdstore.storage.points import Columns
-from kdstore.storage.where import Condition
+from kdstore.storage.where import Filter
 from kdstore.store.records import INDEXED, RecordTable
 from kdstore.store.session import Session
 from kdstore.tree.cache import TreeSpec
@@ -28,7 +28,7 @@ class Index:
         self.nodes = NodeTable(session.db, lambda: session.state)
         self._rows_loaded = 0  # by earlier trees
         self._queued_from = 0  # the stamp of the first point in the queue
-        self._views: dict[tuple[Condition, ...], tuple[KDTree, int]] = {}
+        self._views: dict[Filter, tuple[KDTree, int]] = {}
         self._views_epoch = session.epoch
         self._start()
         session.attach(self)
@@ -135,9 +135,9 @@ class Index:
         """A throwaway tree of some rows."""
         return KDTree.of(map(self._records.as_batch, pages), self._tree.spec, budget, self._folder)
 
-    def matching(self, where: tuple[Condition, ...]) -> tuple[KDTree, int]:
+    def matching(self, where: Filter | None) -> tuple[KDTree, int]:
         """The tree of the points that match, and how many they are."""
-        if not where:
+        if where is None:
             return self.tree(), self._session.state.points
         if self._views_epoch != self._session.epoch:
             self._views_epoch = self._session.epoch

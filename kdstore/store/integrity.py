@@ -165,7 +165,7 @@ class Checker:
 
     def _pages(self, *more: str) -> Iterator[Columns]:
         names = ("id", "label", "value", "coords", *more)
-        return points.pages(self._db, names, (), points.page_rows(self._space.dims))
+        return points.pages(self._db, names, None, points.page_rows(self._space.dims))
 
     def _add_table(self, with_meta: bool) -> None:
         for rows in self._pages(*["meta"] * with_meta):

@@ -16,7 +16,7 @@ from kdstore.storage import catalog, points
 from kdstore.storage.catalog import State
 from kdstore.storage.guard import Stale
 from kdstore.storage.points import Columns
-from kdstore.storage.where import Condition
+from kdstore.storage.where import Filter
 from kdstore.store import integrity
 from kdstore.store.dictionary import Decoder, Dictionary, item_array
 from kdstore.store.results import Origin, Records
@@ -151,11 +151,12 @@ class RecordTable:
     def id_column(self) -> str:
         return "name" if self._session.settings["id_type"] == "text" else "id"
 
-    def conditions(self, where: Where) -> tuple[Condition, ...]:
-        return filters.parse(where, self._session.settings, self._session.fields)
+    def conditions(self, where: Where) -> Filter | None:
+        session = self._session
+        return filters.parse(where, session.settings, session.fields, not session.state.points)
 
     def pages(
-        self, names: tuple[str, ...], where: Sequence[Condition] = (), size: int | None = None
+        self, names: tuple[str, ...], where: Filter | None = None, size: int | None = None
     ) -> Iterator[Columns]:
         """The matching rows: `size` at a time, or by default as many as take a few megabytes."""
         if size is None:
@@ -253,10 +254,12 @@ class RecordTable:
         wanted, kind = arrays.ids_or_labels("id", ids, None)
         return self.as_records(self.rows(wanted, kind, RECORD), arrays.is_one(ids))
 
-    def count(self, conditions: Sequence[Condition]) -> int:
-        return points.count(self._db, conditions) if conditions else self._session.state.points
+    def count(self, conditions: Filter | None) -> int:
+        if conditions is None:
+            return self._session.state.points
+        return points.count(self._db, conditions)
 
-    def scan(self, where: Sequence[Condition], size: int | None) -> Iterator[Records]:
+    def scan(self, where: Filter | None, size: int | None) -> Iterator[Records]:
         """Outside a transaction, a second connection holds the snapshot, so the loop may write."""
         reader = self._session.reader()
         session, table = (reader, RecordTable(reader)) if reader else (self._session, self)

@@ -58,9 +58,13 @@ class Searcher:
         space, state, target = self._session.space, self._session.state, options.target
         params, report_as = space.measure(arguments.order_or_none(options.p, space.metric))
         eligible = state.labelled if target == "label" else state.valued if target else state.points
-        where = self._records.conditions(options.where) if options.where is not None else ()
-        if target and eligible < state.points and (where or eligible * RARE < state.points):
-            where += (filters.having(target),)
+        where = self._records.conditions(options.where) if options.where is not None else None
+        if (
+            target
+            and eligible < state.points
+            and (where is not None or eligible * RARE < state.points)
+        ):
+            where = filters.both(where, filters.having(target))
         tree, size = self._index.matching(where)
         radius, workers = options.radius, options.workers
         return tree, Query(

@@ -175,7 +175,7 @@ class Writer:
 
     def _matching(self, verb: str, where: Where) -> Iterable[Columns]:
         conditions = self._records.conditions(where)
-        if not conditions:
+        if conditions is None:
             raise InputError(
                 f"{verb} needs ids or at least one condition, so that it can't hit all by mistake"
             )

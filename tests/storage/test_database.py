@@ -52,7 +52,7 @@ def test_the_first_read_after_a_commit_elsewhere_is_stale(connect):
         points.span(reader)
     reader.release()
     reader.refresh()
-    assert points.count(reader, ()) == 9
+    assert points.count(reader, None) == 9
 
 
 def test_a_statement_that_fails_is_damage_only_if_the_file_is_at_fault(connect):
@@ -66,7 +66,7 @@ def test_a_statement_that_fails_is_damage_only_if_the_file_is_at_fault(connect):
 def test_pages_end_at_their_rows_or_their_bytes_and_skip_nothing(connect):
     db = connect()
     for size, budget, first in [(4, 1e9, 4), (100, 250, 3)]:
-        pages = [page["id"] for page in points.pages(db, ("id", "meta"), (), size, budget)]
+        pages = [page["id"] for page in points.pages(db, ("id", "meta"), None, size, budget)]
         assert len(pages[0]) == first
         assert [key for page in pages for key in page] == list(range(10))
 

@@ -64,7 +64,7 @@ BAD_CALLS = {
     "mistyped field": ("Did you mean 'seen'", lambda s: s.delete(where=[("sene", "!=", "x")])),
     "date spelled another way": ("ISO 8601", lambda s: s.delete(where=[("seen", ">", "1/2/2025")])),
     "unknown operator": ("op 'like' is unknown", lambda s: s.delete(where=[("id", "like", 1)])),
-    "SQL for a filter": ("list of conditions", lambda s: s.delete(where="1 = 1")),
+    "SQL for a filter": ("never seen a field", lambda s: s.delete(where="1 = 1")),
     "half a condition": ("a condition is", lambda s: s.delete(where=[("id", "==")])),
     "in without a list": ("takes a list", lambda s: s.delete(where=[("label", "in", "ab")])),
     "divisor of 0": ("scale must be", lambda s: s.rescale([1, 0])),
