@@ -2,17 +2,41 @@
 
 import contextlib
 import itertools
+import json
 import os
 from collections.abc import Iterator
 from pathlib import Path
 
+import sqlalchemy as sa
+
 from kdstore import errors
-from kdstore.storage import catalog
+from kdstore.storage import catalog, schema
 from kdstore.storage.catalog import State
 from kdstore.storage.database import Database
 from kdstore.storage.drafts import beside, publish
 from kdstore.storage.files import SUFFIXES, backup, commit_state, copy, problems
+from kdstore.storage.guard import ForeignWalError
 from kdstore.storage.opening import connect, let_go_of
+
+SETTINGS = {
+    *("dims", "axes", "metric", "scale", "dtype", "split", "leaf_size", "lat_lon"),
+    *("id_type", "label_type", "signed_keys", "saved", "columns"),
+}
+
+
+def _examine(source: Database) -> None:
+    """Raise DamagedError for a file that would not serve as a store."""
+    if found := problems(source):
+        raise errors.DamagedError(found[0])
+    for table in schema.metadata.tables.values():
+        source.execute(sa.select(table).limit(0))
+    catalog.read_state(source)
+    try:
+        missing = SETTINGS - catalog.read_settings(source).keys()
+    except json.JSONDecodeError:
+        raise errors.DamagedError("a setting is not JSON") from None
+    if missing:
+        raise errors.DamagedError(f"it lacks the setting {min(missing)}")
 
 
 @contextlib.contextmanager
@@ -20,13 +44,20 @@ def _sound_backup(path: str) -> Iterator[Database]:
     """A snapshot of a backup, in the current format."""
     if not os.path.exists(path):
         raise errors.NotFoundError(f"the backup {path} is not there. Check the path")
-    with contextlib.closing(connect(path, True, 30, 0)) as source, source.lock.mutex:
-        source.refresh()
-        catalog.read_state(source)
-        if found := problems(source):
+    with contextlib.ExitStack() as stack:
+        try:
+            source = stack.enter_context(contextlib.closing(connect(path, True, 30, 0)))
+            stack.enter_context(source.lock.mutex)
+            source.refresh()
+            _examine(source)
+        except ForeignWalError:
+            raise
+        except errors.DamagedError as error:
+            cause = error.__cause__ or error  # SQLite's words, without the advice to restore
             raise errors.DamagedError(
-                f"the backup {path} is damaged ({found[0]}), so nothing was restored. Use another"
-            )
+                f"the backup {path} is damaged ({getattr(cause, 'orig', cause)}), so nothing was "
+                "restored. Use another"
+            ) from error
         yield source
 
 

@@ -22,8 +22,12 @@ pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="Windows can't m
 def ids_of(store):
     """The ids, which the tree and the table must agree on."""
     ids = sorted(store.nearest([0] * store.dims, 999).ids.tolist())
-    assert ids == [key for part in store.scan() for key in part.ids.tolist()]
+    assert ids == ids_in_order(store)
     return ids
+
+
+def ids_in_order(store):
+    return [key for part in store.scan() for key in part.ids.tolist()]
 
 
 def stored_ids(path):
@@ -209,6 +213,37 @@ def test_restore_refuses_what_would_destroy_the_good_copy(store, other, tmp_path
     with store.transaction(), pytest.raises(errors.StateError, match="can't be part"):
         store.restore(other)
     assert ids_of(store) == [1, 2]
+
+
+def test_restore_refuses_a_backup_that_lacks_any_table_or_setting(store, other, tmp_path):
+    with contextlib.closing(sqlite3.connect(other)) as db:
+        tables = db.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall()
+        settings = db.execute("SELECT name FROM settings").fetchall()
+    edits = [f"DROP TABLE {name}" for (name,) in tables]
+    edits += [f"DELETE FROM settings WHERE name = '{name}'" for (name,) in settings]
+    edits += ["UPDATE settings SET value = '{'", "ALTER TABLE points RENAME meta TO notes"]
+    for number, edit in enumerate(edits):
+        backup = shutil.copy(other, tmp_path / f"backup{number}.db")
+        with contextlib.closing(sqlite3.connect(backup)) as db:
+            db.executescript(edit)
+        for path in (store.path, tmp_path / "new.db"):
+            with pytest.raises(errors.DamagedError, match="so nothing was restored"):
+                kdstore.restore(path, backup)
+    assert ids_of(store) == [1, 2]
+    assert not (tmp_path / "new.db").exists()
+
+
+def test_restore_takes_a_backup_of_an_older_format_or_not_in_wal_mode(store, other, tmp_path):
+    older = shutil.copy(Path(__file__).parents[1] / "storage/formats/0001.db", tmp_path)
+    with contextlib.closing(sqlite3.connect(other)) as db:
+        db.execute("VACUUM INTO ?", [str(tmp_path / "plain.db")])
+    with kdstore.create(":memory:", 5) as in_memory:
+        for backup in (older, tmp_path / "plain.db"):
+            with kdstore.open(backup, readonly=True) as source:
+                for target in (store, in_memory):
+                    target.restore(backup)
+                    assert ids_in_order(target) == ids_in_order(source) != []
+                    assert target.check() == []
 
 
 def test_restore_makes_a_missing_store_and_keeps_an_unreadable_one_aside(other, tmp_path):
