@@ -10,14 +10,19 @@ import traceback
 from pathlib import Path
 from typing import Any
 
-MODULES = ("cases", "search", "learning", "change", "sweep", "processes")
+MODULES = ("cases", "search", "learning", "change", "live", "sweep", "processes")
 
 
 def choose_kdstore() -> argparse.ArgumentParser:
     """Settle which kdstore is timed, and how. This must come before it is imported."""
     parser = argparse.ArgumentParser("python -m benchmarks", add_help=False, allow_abbrev=False)
     parser.add_argument("--checkout", type=Path, metavar="DIR", help="time the kdstore in DIR")
-    if checkout := parser.parse_known_args()[0].checkout:
+    parser.add_argument("--avx2", action="store_true", help="hold Numba to AVX2, on x86-64")
+    options = parser.parse_known_args()[0]
+    if options.avx2:
+        # With no list of features, Numba would add this machine's own to Haswell's.
+        os.environ.update(NUMBA_CPU_NAME="haswell", NUMBA_CPU_FEATURES="+avx2")
+    if checkout := options.checkout:
         if not (checkout / "kdstore/__init__.py").is_file():
             parser.error(f"{checkout} has no kdstore package; give the top of a clone")
         sys.path.insert(0, str(checkout.resolve()))

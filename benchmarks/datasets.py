@@ -9,6 +9,7 @@ import pandas as pd
 from benchmarks.harness import Run
 from examples.mnist import zone_counts
 
+EARTH_KM = 6371.0088
 Draw = Callable[[np.random.Generator, int, int], Any]
 
 
@@ -70,12 +71,19 @@ def cities(run: Run, m: int) -> Split:
     return near(run, np.ascontiguousarray(table), m, 0.1)
 
 
-def city_vectors(run: Run, m: int) -> Split:
-    def vectors(degrees: Any) -> Any:
-        lat, lon = np.radians(degrees).T
-        return np.column_stack([np.cos(lat) * np.cos(lon), np.cos(lat) * np.sin(lon), np.sin(lat)])
+def places(run: Run) -> pd.DataFrame:
+    """The cities with all their columns. Namibia's code is NA, so no text counts as missing."""
+    table = pd.read_csv(run.data / "cities500.csv.gz", keep_default_na=False)
+    return table[:: len(table) // run.size(len(table))].reset_index(drop=True)
 
-    return Split(*map(vectors, cities(run, m)[:2]))
+
+def on_sphere(degrees: Any) -> Any:
+    lat, lon = np.radians(degrees).T
+    return np.column_stack([np.cos(lat) * np.cos(lon), np.cos(lat) * np.sin(lon), np.sin(lat)])
+
+
+def city_vectors(run: Run, m: int) -> Split:
+    return Split(*map(on_sphere, cities(run, m)[:2]))
 
 
 def bunny(run: Run, m: int) -> Split:

@@ -30,5 +30,6 @@ def describe() -> dict[str, str]:
         "machine": f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores",
         "Python": f"{platform.python_version()}, SQLite {sqlite3.sqlite_version}",
         "packages": ", ".join(f"{name} {version(name)}" for name in PACKAGES.split()),
+        "Numba compiles for": os.environ.get("NUMBA_CPU_NAME", "this machine"),
         "BLAS kernels": ", ".join(f"{owner} {kernel}" for owner, kernel in kernels.items()),
     }

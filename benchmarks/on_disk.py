@@ -10,11 +10,18 @@ import rtree.index
 import sqlite_vec
 
 
-def _connect(path: Path) -> apsw.Connection:
+def connect(path: Path) -> apsw.Connection:
     """With kdstore's durability and its cache size. Some builds of sqlite3 load no extensions."""
     db = apsw.Connection(str(path))
     for name, setting in {"journal_mode": "WAL", "synchronous": 2, "cache_size": -(2**18)}.items():
         db.pragma(name, setting)
+    return db
+
+
+def connect_with_vec(path: Path) -> apsw.Connection:
+    db = connect(path)
+    db.enable_load_extension(True)
+    db.load_extension(sqlite_vec.loadable_path())
     return db
 
 
@@ -48,7 +55,7 @@ class RStarTree:
     INSERT = "INSERT INTO tree VALUES (?1, ?2, ?2, ?3, ?3, ?4, ?4)"
 
     def __init__(self, path: Path, points: Any) -> None:
-        self.db = _connect(path)
+        self.db = connect(path)
         self.close = self.db.close
         self.db.execute("CREATE VIRTUAL TABLE tree USING rtree(id, x0, x1, y0, y1, z0, z1)")
         with self.db:
@@ -65,10 +72,8 @@ class SqliteVec:
     """sqlite-vec: a float32 scan. `ranks` fills a metadata column that a query can filter on."""
 
     def __init__(self, path: Path, points: Any, ranks: Any = None) -> None:
-        self.db = _connect(path)
+        self.db = connect_with_vec(path)
         self.close = self.db.close
-        self.db.enable_load_extension(True)
-        self.db.load_extension(sqlite_vec.loadable_path())
         columns = [range(len(points)), points.astype(np.float32).view("V12").ravel().tolist()]
         if ranks is None:
             self.db.execute("CREATE VIRTUAL TABLE vec USING vec0(point float[3])")

@@ -12,11 +12,11 @@ from sklearn.neighbors import BallTree, NearestNeighbors
 
 import kdstore
 from benchmarks import datasets, on_disk
-from benchmarks.datasets import clustered, drawn, gaussian, uniform
+from benchmarks.datasets import EARTH_KM, clustered, drawn, gaussian, uniform
 from benchmarks.harness import Entrant, Run, assert_close, best, each, one_by_one
 from benchmarks.in_memory import Peers, batch, first, firsts, lengths, nearest, root_of_first
 
-MILLION, BATCH, EARTH_KM = 1_000_000, 100_000, 6371.0088
+MILLION, BATCH = 1_000_000, 100_000
 
 
 def knn(run: Run) -> None:
