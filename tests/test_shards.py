@@ -177,3 +177,17 @@ def test_a_build_never_writes_among_existing_files(tmp_path):
     with pytest.raises(kdstore.ExistsError, match="not an empty folder"):
         kd.build_shards(tmp_path, da.zeros((2, 2)))
     assert (tmp_path / "part-00000.db").read_text() == "mine"
+
+
+@pytest.mark.parametrize(
+    "where",
+    [
+        {"x": [1, None], "label": ["z", None]},
+        "x startswith so or x==2 and label==z",
+        [[("x", "==", None), ("id", "<", 5)], [("x", "==", "2024-03-15")]],
+    ],
+)
+def test_every_spelling_of_where_is_answered_as_by_one_store(both, where):
+    shards, whole = both
+    assert 0 < shards.size(where) == whole.size(where) < len(whole)
+    assert_same_hits(*(each.nearest(QUERIES, 3, where=where) for each in both))

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple, get_args
 import click
 
 import kdstore
-from kdstore.cli.parsing import parse_where
 from kdstore.files import READ_FORMATS
 from kdstore.typing import DType, IdType, Metric, Split, Target, Weights
 
@@ -117,14 +116,14 @@ def store_file(verb: Verb) -> Verb:
 def store_snapshot(verb: Verb) -> Verb:
     """As `store_file`, for a verb that only reads.
 
-    It receives `store`, held at one committed state, and any `where` as conditions.
+    It receives `store`, held at one committed state.
     """
 
     @functools.wraps(verb)
     def call(store_file: StoreFile, **arguments: Any) -> Any:
         with store_file.open(readonly=True) as store, store.snapshot():
             if "where" in arguments:
-                arguments["where"] = parse_where(arguments["where"], store)
+                store.scan(where=arguments["where"])  # refuses a bad one before a FILE is read
             return verb(store=store, **arguments)
 
     return store_file(call)
@@ -134,7 +133,7 @@ where = click.option(
     "--where",
     multiple=True,
     metavar="CONDITION",
-    help="Only points that match, as in 'population>=1e5' or 'label in FR,BE'. Can be repeated.",
+    help="Only points that match, as in 'population>=1e5 or label in FR,BE'. Can be repeated.",
 )
 
 point = click.option(

@@ -62,7 +62,7 @@ def test_a_dry_run_counts_and_deletes_nothing(six):
         ("sise>1", "Did you mean 'size'"),
         ("size!=1,000", "holds numbers"),
         ("label<>a", "not one value"),
-        ("label!=a and size>1", "Repeat --where"),
+        ("label!=a && size>1", "Join conditions"),
         ("label!=null", "is null"),
         ("label>5", "holds text"),
         ("seen<1/2/2025", "ISO 8601"),

@@ -173,3 +173,14 @@ def test_a_table_is_aligned_and_has_units(tmp_path):
         "    0     1   0        138.994  東京   0.0   1.25\n"
         "    0     2   1       1111.951  a\\x1b  0.0  10.0\n"
     )
+
+
+def test_where_takes_alternatives_and_every_repeat_must_hold(six):
+    either = ["--where", "size==1 or label==b and zip startswith a"]
+    assert ids("get", six, *either) == [0, 2]
+    assert ids("get", six, *either, "--where", "value>10 or value is null") == [2]
+    run("update", six, *either, "--meta", '{"tags": ["red", 7]}')
+    assert ids("get", six, "--where", "tags contains red and tags contains 7") == [0, 2]
+    assert [row["id"] for row in rows("export", six, *either)] == ["0", "2"]
+    run("delete", six, *either)
+    assert run("count", six).stdout == "4\n"

@@ -13,7 +13,6 @@ from kdstore.cli.output.formats import Chunk, write
 from kdstore.cli.output.image import ImageFile
 from kdstore.cli.output.reports import report_scores, report_tuning
 from kdstore.cli.output.terminal import counted, note, progress
-from kdstore.cli.parsing import parse_where
 from kdstore.cli.queries import QueryBatch, QuerySource, coords_option, query_source, rows_at_once
 from kdstore.errors import InputError
 from kdstore.learning import Scores, merge_scores
@@ -136,9 +135,7 @@ def tune(
     with store_file.open(readonly=not save) as store:
         image = None if plot is None else ImageFile(plot)
         with progress("tuning", "points") as report:
-            tuning = store.tune(
-                **plan, where=parse_where(where, store), workers=workers, save=save, progress=report
-            )
+            tuning = store.tune(**plan, where=where, workers=workers, save=save, progress=report)
         if image:
             image.draw_tuning(tuning)
         report_tuning(tuning, form, store.unit, saved=save, grouped="group" in plan)

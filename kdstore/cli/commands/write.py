@@ -10,7 +10,7 @@ from kdstore import InputError, Store, files
 from kdstore.cli import options
 from kdstore.cli.options import PATH, Options, StoreFile
 from kdstore.cli.output.terminal import counted, emit, file_progress, left_out, note
-from kdstore.cli.parsing import parse_ids, parse_key, parse_meta, parse_point, parse_where
+from kdstore.cli.parsing import parse_ids, parse_key, parse_meta, parse_point
 
 
 @click.command()
@@ -233,7 +233,7 @@ def update(
         else:
             with files.all_or_nothing(store, dry_run):
                 keys = parse_ids(targets + ids, store) or None
-                count = store.update(keys, where=parse_where(where, store), **_changes(new, store))
+                count = store.update(keys, where=where, **_changes(new, store))
     note(
         f"{'would update' if dry_run else 'updated'} {counted(count, 'point')}{left_out(bad_rows)}"
     )
@@ -289,6 +289,6 @@ def delete(
 
     with store_file.open() as store, files.all_or_nothing(store, dry_run):
         keys = parse_ids(ids, store) if ids else None
-        gone = store.delete(keys, where=parse_where(where, store), missing_ok=missing_ok)
+        gone = store.delete(keys, where=where, missing_ok=missing_ok)
         left = len(store)
     note(f"{'would delete' if dry_run else 'deleted'} {counted(gone, 'point')}, leaving {left:,}")
