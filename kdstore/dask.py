@@ -8,7 +8,7 @@ import functools
 import json
 import os
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import accumulate
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Unpack, overload
@@ -20,6 +20,7 @@ from kdstore.errors import ExistsError, InputError, RowError, StateError, requir
 from kdstore.learning.source import Options, SearchOptions, Settings
 from kdstore.shards import MANIFEST, Hits, Shards
 from kdstore.store.validation import arguments, rules
+from kdstore.store.validation import match as matching
 from kdstore.typing import Labels, Values
 
 if not TYPE_CHECKING:
@@ -55,6 +56,7 @@ def nearest(
 
     An array (m, d) gives `.ids .distances .labels .values`, each a Dask array (m, k). A DataFrame
     gives k rows for each query, under the query's index: rank, id, distance, label and value.
+    With `match`, which names columns of a DataFrame, a query may get fewer.
     """
     with _open(_path(source)) as store:
         width = min(arguments.count("k", k), store.size(options.get("where")))
@@ -83,9 +85,9 @@ def classify(
     with _open(_path(source)) as store:
         saved: Settings = store.saved if isinstance(store, kdstore.Store) else {}
         rule = rules.checked_rule(saved, store.metric, k, options.get("radius"), None, None)
-        by_radius = rule.radius is not None
+        may_lack_voters = rule.radius is not None or options.get("match") is not None
         voters = store.count_with("label", options.get("where"))
-        dtype = np.int64 if store.label_type == "int" and voters and not by_radius else object
+        dtype = np.int64 if store.label_type == "int" and voters and not may_lack_voters else object
     return _per_query(source, queries, "classify", "label", dtype, k=k, **options)
 
 
@@ -310,9 +312,23 @@ def _threads() -> dict[str, Any]:
         return {}
 
 
+def _ask(store: Opened, call: str, block: Any, options: dict[str, Any]) -> Any:
+    """Call a method on a block of queries, less the columns that `match` names."""
+    options = _threads() | options
+    if (match := options.get("match")) is not None:
+        if isinstance(match, Mapping) or not isinstance(block, pd.DataFrame):
+            raise InputError(
+                "with Dask, match names columns of a DataFrame of queries. Add the values to it "
+                "as a column, or use where if all queries share one"
+            )
+        options["match"] = matching.columns(match, block, len(block))
+        block = block.drop(columns=list(options["match"]))
+    return getattr(store, call)(block, **options)
+
+
 def _per_query(source: Source, queries: Any, call: str, name: str, dtype: Any, **given: Any) -> Any:
     def answer(store: Opened, block: Any) -> Any:
-        found = np.asarray(getattr(store, call)(block, **_threads() | given), dtype)
+        found = np.asarray(_ask(store, call, block, given), dtype)
         if isinstance(block, pd.DataFrame):
             return pd.Series(found, block.index, dtype, name)
         return found
@@ -321,17 +337,23 @@ def _per_query(source: Source, queries: Any, call: str, name: str, dtype: Any, *
 
 
 def _nearest(store: Opened, block: Any, width: int, dtype: Any, options: Any) -> Any:
-    hits = store.nearest(block, max(width, 1), **_threads() | options)
-    table = np.empty((len(block), width), dtype)
-    if len(block):
-        if hits.ids.shape[1] != width:
+    hits = _ask(store, "nearest", block, {"k": max(width, 1), **options})
+    join: Callable[[Any], Any]
+    if options.get("match") is None:
+        if len(block) and hits.ids.shape[1] != width:
             raise StateError(
                 f"{store.path} changed and no longer gives {width} neighbours; call nearest again"
             )
-        table["id"], table["distance"] = hits.ids, hits.distances
-        table["label"], table["value"] = hits.labels, hits.values
+        counts, join = np.full(len(block), width), np.ravel
+    else:
+        counts, join = np.array([*map(len, hits.ids)], np.int64), np.concatenate
+    table = np.empty(counts.sum(), dtype)
+    if len(table):
+        table["id"], table["distance"] = join(hits.ids), join(hits.distances)
+        table["label"], table["value"] = join(hits.labels), join(hits.values)
     if not isinstance(block, pd.DataFrame):
-        return table
-    index = block.index.repeat(width)
-    columns = {name: pd.Series(table[name].ravel(), index, dtype[name]) for name in dtype.names}
-    return pd.DataFrame({"rank": np.tile(np.arange(1, width + 1), len(block)), **columns}, index)
+        return table.reshape(len(block), width)
+    index = block.index.repeat(counts)
+    ranks = np.arange(1, len(table) + 1) - np.repeat(counts.cumsum() - counts, counts)
+    columns = {name: pd.Series(table[name], index, dtype[name]) for name in dtype.names}
+    return pd.DataFrame({"rank": ranks, **columns}, index)

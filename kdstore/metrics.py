@@ -88,14 +88,10 @@ class Space:
         """The points as the tree has them."""
         if not self.mapped:
             return points
-        points, out = (
-            np.require(points, np.float64, ["C", "W"]),
-            np.empty((len(points), self.tree_dims)),
-        )
-        if self.lat_lon:
-            sphere.place_vectors(30 * len(points), points, *self.lat_lon, out)
-        else:
-            sphere.unit_vectors(4 * points.size, points, out)
+        if not self.lat_lon:
+            return sphere.directions(points)[0]
+        points, out = np.ascontiguousarray(points, np.float64), np.empty((len(points), 3))
+        sphere.place_vectors.typed(None, 30 * len(points), points, *self.lat_lon, out)
         return out
 
     def from_tree(self, vector: Array, hint: Array | None) -> Array:

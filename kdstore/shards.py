@@ -16,6 +16,7 @@ from kdstore.learning import Scores, prediction
 from kdstore.learning.source import Options, Rule, Scope, SearchOptions, Voters
 from kdstore.store.dictionary import item_array
 from kdstore.store.validation import arguments, arrays, filters, rules
+from kdstore.store.validation import match as matching
 from kdstore.typing import (
     Array,
     FloatArray,
@@ -23,6 +24,7 @@ from kdstore.typing import (
     IntArray,
     LabelArray,
     Labels,
+    Match,
     Numbers,
     Point,
     Points,
@@ -53,6 +55,15 @@ class HitLists(list[Hits[Array]]):
         if name not in Hits._fields:
             raise AttributeError(name)
         return [getattr(hits, name) for hits in self]
+
+
+def _as_lists(offsets: Array, hits: Hits[Array]) -> HitLists:
+    runs = map(slice, offsets[:-1], offsets[1:])
+    return HitLists(Hits(*(column[run] for column in hits)) for run in runs)
+
+
+def _match_columns(match: Match, q: object, points: Array) -> matching.Columns | None:
+    return None if match is None else matching.columns(match, q, len(points))
 
 
 class _Merger:
@@ -182,15 +193,18 @@ class Shards:
         *,
         p: float | None = None,
         where: Where = None,
+        match: Match = None,
         workers: int | None = None,
     ) -> object:
         """As `Store.count`."""
         points, single = self.check_queries(q)
         counts = np.zeros(len(points), np.int64)
-        for store, own in self._filtered(where):
-            counts += store.count(points, radius, p=p, where=own, workers=workers)
+        asked = _match_columns(match, q, points)
+        for store, own in self._filtered(where, asked):
+            counts += store.count(points, radius, p=p, where=own, match=asked, workers=workers)
         return counts.item() if single else counts
 
+    @overload
     def nearest(
         self,
         q: Point | Points,
@@ -198,12 +212,30 @@ class Shards:
         *,
         p: float | None = None,
         where: Where = None,
+        match: None = None,
         workers: int | None = None,
-    ) -> Hits[Array]:
+    ) -> Hits[Array]: ...
+    @overload
+    def nearest(self, q: Points, k: int = 1, **options: Unpack[SearchOptions]) -> HitLists: ...
+    @overload
+    def nearest(self, q: Point, k: int = 1, **options: Unpack[SearchOptions]) -> Hits[Array]: ...
+    def nearest(
+        self,
+        q: Point | Points,
+        k: int = 1,
+        *,
+        p: float | None = None,
+        where: Where = None,
+        match: Match = None,
+        workers: int | None = None,
+    ) -> Hits[Array] | HitLists:
         """As `Store.nearest`. A query skips each shard whose box lies beyond its k-th best."""
         points, single = self.check_queries(q)
         k = arguments.count("k", k)
-        offsets, hits = self._search(points, k, None, p, where, workers)
+        asked = _match_columns(match, q, points)
+        offsets, hits = self._search(points, k, None, p, where, asked, workers)
+        if asked is not None and not single:
+            return _as_lists(offsets, hits)
         width = offsets[1] if len(points) else min(k, self.size(where))
         return hits if single else Hits(*(column.reshape(len(points), width) for column in hits))
 
@@ -228,17 +260,16 @@ class Shards:
         limit: int | None = None,
         p: float | None = None,
         where: Where = None,
+        match: Match = None,
         workers: int | None = None,
     ) -> Hits[Array] | HitLists:
         """As `Store.within`. A query skips each shard whose box lies beyond its radius."""
         points, single = self.check_queries(q)
         limit = None if limit is None else arguments.count("limit", limit)
         radii = np.array([*map(arguments.radius, arrays.items("radii", radius, len(points)))])
-        offsets, hits = self._search(points, limit, radii, p, where, workers)
-        if single:
-            return hits
-        runs = map(slice, offsets[:-1], offsets[1:])
-        return HitLists(Hits(*(column[run] for column in hits)) for run in runs)
+        asked = _match_columns(match, q, points)
+        offsets, hits = self._search(points, limit, radii, p, where, asked, workers)
+        return hits if single else _as_lists(offsets, hits)
 
     @overload
     def classify(
@@ -252,7 +283,7 @@ class Shards:
         self, q: Point | Points, k: int | None = None, **options: Unpack[Options]
     ) -> object:
         """As `Store.classify`."""
-        return prediction.predict(self, q, *self._checked("label", k, **options))
+        return prediction.predict(self, q, *self._checked(q, "label", k, **options))
 
     @overload
     def regress(
@@ -264,13 +295,13 @@ class Shards:
         self, q: Point | Points, k: int | None = None, **options: Unpack[Options]
     ) -> object:
         """As `Store.regress`."""
-        return prediction.predict(self, q, *self._checked("value", k, **options))
+        return prediction.predict(self, q, *self._checked(q, "value", k, **options))
 
     def proba(
         self, q: Point | Points, k: int | None = None, **options: Unpack[Options]
     ) -> FloatArray:
         """As `Store.proba`."""
-        return prediction.probabilities(self, q, *self._checked("label", k, **options))
+        return prediction.probabilities(self, q, *self._checked(q, "label", k, **options))
 
     def evaluate(
         self,
@@ -282,9 +313,11 @@ class Shards:
         **options: Unpack[Options],
     ) -> Scores:
         """As `Store.evaluate`."""
-        rule, scope = self._checked("label", k, **options)
+        rule, scope = self._checked(q, "label", k, **options)
         target = None if target is None else rules.checked_target(target)
-        return prediction.evaluate(self, q, truth, rule, target, scope.where, scope.workers)
+        return prediction.evaluate(
+            self, q, truth, rule, target, scope.where, scope.workers, scope.match
+        )
 
     def check_queries(self, q: Point | Points) -> tuple[FloatArray, bool]:
         """As `Store.check_queries`."""
@@ -294,7 +327,7 @@ class Shards:
         """As `Store.find_voters`."""
         radii = None if rule.radius is None else np.full(len(points), rule.radius)
         offsets, hits = self._search(
-            points, rule.k, radii, rule.p, scope.where, scope.workers, scope.target
+            points, rule.k, radii, rule.p, scope.where, scope.match, scope.workers, scope.target
         )
         labels = hits.labels if scope.target == "label" else hits.labels[:0]
         classes, codes = np.unique(labels, return_inverse=True)
@@ -308,16 +341,19 @@ class Shards:
 
     def _checked(
         self,
+        q: Point | Points,
         target: Target,
         k: object,
         radius: object = None,
         weights: object = None,
         p: object = None,
         where: Where = None,
+        match: Match = None,
         workers: int | None = None,
     ) -> tuple[Rule, Scope]:
         rule = rules.checked_rule({}, self.metric, k, radius, p, weights)
-        return rule, Scope(target, where, workers)
+        asked = None if match is None else _match_columns(match, q, self.check_queries(q)[0])
+        return rule, Scope(target, where, workers, asked)
 
     def _search(
         self,
@@ -326,12 +362,15 @@ class Shards:
         radii: Array | None,
         p: float | None,
         where: Where,
+        match: matching.Columns | None,
         workers: int | None,
         target: Target | None = None,
     ) -> tuple[Array, Hits[Array]]:
         """The offsets of each query's hits, and the hits of all queries end to end."""
         shards = [
-            (store, own, box) for store, own in self._filtered(where) if (box := store.extent())
+            (store, own, box)
+            for store, own in self._filtered(where, match)
+            if (box := store.extent())
         ]
         merger = _Merger(len(points), k, self.id_type == "text")
         bounds = np.empty((len(points), len(shards)))
@@ -348,8 +387,16 @@ class Shards:
                     reached &= box.report(bounds[:, shard], p) <= radii
                 if len(rows := np.flatnonzero(reached)):
                     radius = None if radii is None else radii[rows]
+                    asked = match and matching.take(match, rows.tolist())
                     found = store.ranked_lists(
-                        points[rows], k, radius, p=p, target=target, where=own, workers=workers
+                        points[rows],
+                        k,
+                        radius,
+                        p=p,
+                        target=target,
+                        where=own,
+                        match=asked,
+                        workers=workers,
                     )
                     merger.add(shard, rows, found)
             offsets, best = merger.best()
@@ -357,9 +404,11 @@ class Shards:
         labels = item_array(best["label"].tolist(), self.label_type)
         return offsets, Hits(best["id"].copy(), distances, labels, best["value"].copy())
 
-    def _filtered(self, where: Where) -> list[tuple[kdstore.Store, Any]]:
-        """Each shard with `where`, which is checked as one store would check it."""
-        if where is None:
+    def _filtered(
+        self, where: Where, match: matching.Columns | None = None
+    ) -> list[tuple[kdstore.Store, Any]]:
+        """Each shard that may answer, with `where`. Both are checked as one store would check."""
+        if where is None and match is None:
             return [(store, None) for store in self.stores]
         fields: dict[str, frozenset[str]] = {}
         for store in self.stores:
@@ -367,7 +416,18 @@ class Shards:
         settings: dict[str, Any] = {"columns": {}, "axes": self.axes}
         settings |= {"id_type": self.id_type, "label_type": self.label_type}
         parsed = filters.Parsed(filters.parse(where, settings, fields, not len(self)))
-        return [(store, parsed) for store in self.stores]
+        stores = self.stores
+        if match is not None and len(self):
+            matching.groups(match, settings, fields, is_empty=False)
+            for name in match:
+                key = filters.resolve_field(name, fields, {}, self.axes).key
+                stores = [store for store in stores if key is None or _can_equal(store, key)]
+        return [(store, parsed) for store in stores]
+
+
+def _can_equal(store: kdstore.Store, key: str) -> bool:
+    """Whether a shard has held anything under a meta key that `match` could find."""
+    return bool(store.fields.get(key, frozenset()) - {"null", "other"})
 
 
 def _listed(manifest: Path) -> list[str]:

@@ -61,7 +61,9 @@ Where: TypeAlias = (
     Conditions | Sequence[Conditions] | Mapping[str, object] | str | Sequence[str] | None
 )
 # For each field, one value or a value for each query. Or the names of columns of the queries.
-Match: TypeAlias = Mapping[str, object] | str | Sequence[str] | None
+Matched: TypeAlias = Mapping[str, object] | str | Sequence[str]
+Match: TypeAlias = Matched | None
+Include: TypeAlias = Sequence[Literal["meta", "points"]] | Literal["meta", "points"] | None
 
 StrPath: TypeAlias = str | os.PathLike[str]
 Progress: TypeAlias = Callable[[int, int], object] | None  # is told (done, total)

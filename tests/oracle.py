@@ -1,7 +1,11 @@
 """A linear scan with the documented formulas: the model that a store must agree with."""
 
+import datetime
+import functools
+import json
 import math
 import operator
+import re
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +23,8 @@ COMPARISONS = {
     ">": operator.gt,
     ">=": operator.ge,
 }
+ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d.*)?")
+SPELLED = re.compile(r"(\S+?) ?(==|!=|<=|>=|<|>|not in |in |contains |startswith ) ?(.+)")
 
 
 def measure(points, q, metric="euclidean", p=None, scale=None):
@@ -70,14 +76,70 @@ def holds(found, op, operand):
     """Whether one condition of a filter holds for a field's content; None is a missing field."""
     if operand is None:
         return COMPARISONS[op](found, None)
+    if op == "contains":
+        return isinstance(found, list) and holds(operand, "in", found)
+    if op == "startswith":
+        return isinstance(found, str) and found.startswith(operand)
+    if op == "not in" and not operand:
+        return found is not None
     if op in ("in", "not in"):
-        alike = [item for item in operand if _kind(item) == _kind(found)]
-        return bool(alike) and (found in alike) == (op == "in")
-    return _kind(found) == _kind(operand) and COMPARISONS[op](found, operand)
+        equal = any(holds(found, "==", item) for item in operand)
+        return equal if op == "in" else not equal and any(holds(found, "!=", x) for x in operand)
+    if _kind(found) != _kind(operand):
+        return False
+    if instant(operand) and instant(found):
+        return COMPARISONS[op](instant(found), instant(operand))
+    if instant(operand):  # other text differs from a date, but is neither before it nor after
+        return op == "!="
+    return COMPARISONS[op](found, operand)
 
 
 def _kind(content):
     return float if type(content) is int else type(content)
+
+
+def instant(content):
+    """ISO 8601 text as its second in UTC and the nanoseconds after it. Anything else is None."""
+    return _instant(content) if isinstance(content, str) else None
+
+
+@functools.cache
+def _instant(text):
+    if not ISO_DATE.fullmatch(text):
+        return None
+    try:
+        time = datetime.datetime.fromisoformat(text)
+    except ValueError:
+        return None
+    digits = "".join(re.findall(r"\.(\d+)", text))
+    second = time.replace(microsecond=0, tzinfo=time.tzinfo or datetime.UTC)
+    return second, int(digits.ljust(9, "0")[:9])
+
+
+def alternatives(where):
+    """Any spelling of a filter as lists of conditions. A point must meet the whole of one list."""
+    if isinstance(where, dict):
+        return [[(name, "==", operand) for name, operand in where.items()]]
+    if isinstance(where, str):
+        return [list(map(_spelled, part.split(" and "))) for part in where.split(" or ")]
+    return where if where and not isinstance(where[0][0], str) else [where or []]
+
+
+def _spelled(text):
+    """One condition, whose operands are numbers, or quoted text with no " and " or " or " in it."""
+    if " is " in text:
+        name, test = text.split(" is ")
+        return name, {"null": "==", "not null": "!="}[test], None
+    name, op, operand = SPELLED.fullmatch(text).groups()
+    return name, op.strip(), json.loads(f"[{operand}]" if op.endswith("in ") else operand)
+
+
+def filters_for(count, where, match):
+    """The filter of each of `count` queries. A missing match value is equal to nothing."""
+    for i in range(count):
+        values = {name: _each(column, count)[i] for name, column in (match or {}).items()}
+        own = [(name, "in", [] if x is None or x != x else [x]) for name, x in values.items()]
+        yield [[*conditions, *own] for conditions in alternatives(where)]
 
 
 def assert_near(found, expected, slack=0):
@@ -133,16 +195,24 @@ class Oracle:
 
     def ids(self, where=None):
         """The ids that match, in the order that breaks ties: by number, or text by arrival."""
-        ids = list(self.records)
-        for name, *test in where or ():
-            ids = [id_ for id_ in ids if holds(_field(id_, self.records[id_], name), *test)]
+        matching = set()
+        for conditions in alternatives(where):
+            ids = self.records
+            for name, *test in conditions:
+                ids = [id_ for id_ in ids if holds(_field(id_, self.records[id_], name), *test)]
+            matching.update(ids)
+        ids = [id_ for id_ in self.records if id_ in matching]
         return ids if ids and isinstance(ids[0], str) else sorted(ids)
 
     def points(self, ids):
         return np.array([self.records[id_].point for id_ in ids], float).reshape(-1, self.dims)
 
-    def rankings(self, queries, p=None, where=None):
+    def rankings(self, queries, p=None, where=None, match=None):
         """For each query, every matching id and its distance, nearest first."""
+        if match:
+            for q, own in zip(queries, filters_for(len(queries), where, match), strict=True):
+                yield from self.rankings([q], p, own)
+            return
         ids = self.ids(where)
         points, ids = self.points(ids), np.array(ids, object)
         for q in queries:
@@ -180,8 +250,22 @@ class Oracle:
 
     def assert_nearest(self, store, queries, k, p=None, where=None, **options):
         found = store.nearest(queries, k, p=p, where=where, **options)
-        for i, ranking in enumerate(self.rankings(queries, p, where)):
+        for i, ranking in enumerate(self.rankings(queries, p, where, options.get("match"))):
             self.assert_leads(found[i], ranking, k)
+
+    def assert_classify(self, store, queries, k, p=None, where=None, **options):
+        """The commonest label of the k nearest that have one; in a tie, the one that is nearest."""
+        found = store.classify(queries, k, p=p, where=where, **options)
+        voters = [[*conditions, ("label", "!=", None)] for conditions in alternatives(where)]
+        slack = TOLERANCES.get(self.metric, 0)
+        rankings = self.rankings(queries, p, voters, options.get("match"))
+        for label, (ids, distances) in zip(found.tolist(), rankings, strict=True):
+            votes = [self.records[id_].label for id_ in ids[:k]]
+            if slack and (np.diff(distances[: k + 1]) <= slack).any():  # ties may fall either way
+                close = ids[distances <= distances[:k][-1] + slack]
+                assert label in [self.records[id_].label for id_ in close]
+            else:
+                assert label == max(votes, key=votes.count, default=None)
 
     def assert_neighbors(self, store, ids, k, p=None, where=None):
         found = store.neighbors(ids, k, p=p, where=where)
@@ -191,11 +275,12 @@ class Oracle:
         for i, ranking in enumerate(others):
             self.assert_leads(found[i], ranking, width)
 
-    def assert_within(self, store, queries, radius, p=None, where=None, limit=None):
-        found = store.within(queries, radius, p=p, where=where, limit=limit)
-        counts = store.count(queries, radius, p=p, where=where)
+    def assert_within(self, store, queries, radius, p=None, where=None, limit=None, **options):
+        found = store.within(queries, radius, p=p, where=where, limit=limit, **options)
+        counts = store.count(queries, radius, p=p, where=where, **options)
+        rankings = self.rankings(queries, p, where, options.get("match"))
         slack = TOLERANCES.get(self.metric, 0)
-        for i, (ids, distances) in enumerate(self.rankings(queries, p, where)):
+        for i, (ids, distances) in enumerate(rankings):
             inside = [(distances <= radius + side).sum() for side in (-slack, slack)]
             assert inside[0] <= counts[i] <= inside[1]
             self.assert_leads(found[i], (ids, distances), min(counts[i], limit or counts[i]))
@@ -245,7 +330,7 @@ def _each(column, count):
 
 def _field(id_, record, name):
     own = {"id": id_, "label": record.label, "value": record.value}
-    return own[name] if name in own else record.meta.get(name)
+    return own[name] if name in own else record.meta.get(name.removeprefix("meta."))
 
 
 def fill(store, points, labels=None, *, oracle=None, replace=False, **columns):

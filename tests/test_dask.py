@@ -155,3 +155,18 @@ def test_bad_input_is_refused_before_any_task_runs(store):
         kd.nearest(store, QUERIES)
     with pytest.raises(kdstore.InputError, match="2 axes"):
         kd.classify(store, da.zeros((2, 3)))
+
+
+def test_match_takes_a_column_of_the_queries(source, store):
+    wanted = np.arange(50) % 4  # no point has the label 3
+    frame = pd.DataFrame(QUERIES, columns=["x", "y"]).assign(label=wanted)
+    queries = dd.from_pandas(frame, npartitions=3)
+    found = kd.nearest(source, queries, 2, match="label").compute()
+    each = [store.nearest(q, 2, where={"label": w}) for q, w in zip(QUERIES, wanted, strict=True)]
+    assert found["id"].tolist() == [id_ for hits in each for id_ in hits.ids]
+    assert found.index.tolist() == np.flatnonzero(wanted < 3).repeat(2).tolist()
+    assert found["rank"].tolist() == [1, 2] * (len(found) // 2)
+    labels = kd.classify(source, queries, match="label").compute()
+    assert labels.tolist() == [None if w == 3 else w for w in wanted]
+    with pytest.raises(kdstore.InputError, match="names columns of a DataFrame"):
+        kd.count(source, queries, 1, match={"label": wanted})

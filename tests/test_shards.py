@@ -191,3 +191,32 @@ def test_every_spelling_of_where_is_answered_as_by_one_store(both, where):
     shards, whole = both
     assert 0 < shards.size(where) == whole.size(where) < len(whole)
     assert_same_hits(*(each.nearest(QUERIES, 3, where=where) for each in both))
+
+
+@pytest.mark.parametrize(
+    "match",
+    [
+        {"x": ["soon", 1, None, "2024-03-15", "never"] * 10},
+        {"x": [2, "soon"] * 25, "label": "b"},
+        {"label": np.array(["a", "z"] * 25)},
+    ],
+)
+def test_match_finds_what_a_filter_for_each_query_finds(both, match, monkeypatch):
+    monkeypatch.setattr(kdstore.learning.prediction, "NEIGHBOR_BUDGET", 21)  # several runs
+    shards, whole = both
+    table = pd.DataFrame(QUERIES, columns=["u", "v"]).assign(**match)
+    nearest = shards.nearest(table, 3, match=list(match), where="id>85")
+    within, counts = shards.within(QUERIES, 3, match=match), shards.count(QUERIES, 3, match=match)
+    labels = shards.classify(QUERIES, 3, match=match)
+    assert counts.any()
+    for i, row in enumerate(table[list(match)].to_dict("records")):
+        where = [(name, "in", [] if cell is None else [cell]) for name, cell in row.items()]
+        assert_same_hits(nearest[i], whole.nearest(QUERIES[i], 3, where=[*where, ("id", ">", 85)]))
+        assert_same_hits(within[i], whole.within(QUERIES[i], 3, where=where))
+        assert counts[i] == len(within[i].ids)
+        assert labels[i] == whole.classify(QUERIES[i], 3, where=where)
+
+
+def test_match_refuses_a_field_that_no_shard_has(both):
+    with pytest.raises(kdstore.InputError, match="never seen a field 'y'"):
+        both[0].nearest(QUERIES, match={"y": 1})

@@ -19,7 +19,7 @@ SECTIONS = {
     "Search": ["nearest", "neighbors", "within", "count", "box", "get", "pairs"],
     "Learn": ["classify", "regress", "tune", "evaluate", "suspects", "rescale"],
     "See": ["info", "explain", "tree", "plot"],
-    "Keep": ["export", "backup", "restore", "check", "rebuild", "compact", "widen"],
+    "Keep": ["export", "backup", "restore", "check", "index", "rebuild", "compact", "widen"],
 }
 # Each section is a module of `commands`, which is imported only when one of its verbs runs.
 MODULES = {verb: heading.lower() for heading, verbs in SECTIONS.items() for verb in verbs}

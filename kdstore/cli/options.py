@@ -183,6 +183,13 @@ voting = group(
     p=p,
 )
 
+
+def _indexed_keys(text: str) -> list[str] | None:
+    if text == "auto":
+        return None
+    return [] if text == "none" else [key.strip() for key in text.split(",")]
+
+
 # The verb receives `settings`: keyword arguments for `kdstore.create`.
 new_store = group(
     "settings",
@@ -210,6 +217,12 @@ new_store = group(
         "--label-type",
         type=_ID_TYPE,
         help="[default: as the first labels are]",
+    ),
+    index=click.option(
+        "--index",
+        type=_indexed_keys,
+        metavar="KEY,...|none|auto",
+        help="The meta keys that the tree carries, for quick filters.  [default: auto]",
     ),
 )
 

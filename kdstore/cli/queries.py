@@ -23,6 +23,12 @@ _MOST_CELLS = 5_000_000
 coords_option = click.option(
     "--coords", metavar="COLUMNS", help="FILE's coordinate columns.  [default: as the store's axes]"
 )
+match_option = click.option(
+    "--match",
+    multiple=True,
+    metavar="COLUMN",
+    help="Each query finds only points that equal it in this column of FILE. Can be repeated.",
+)
 _id_option = click.option(
     "--id", metavar="COLUMN", help="FILE's own id column, which is shown as query_id."
 )
@@ -36,6 +42,13 @@ class QueryBatch(NamedTuple):
     ids: NDArray[Any] | None = None  # from the file's own id column
     labels: NDArray[Any] | None = None  # the truth, for `evaluate`
     values: NDArray[Any] | None = None
+    match: dict[str, NDArray[Any]] | None = None  # for each field, what each query asks for
+
+    def take(self, run: slice) -> "QueryBatch":
+        """A run of the queries, without their truth."""
+        ids = None if self.ids is None else self.ids[run]
+        match = self.match and {name: cells[run] for name, cells in self.match.items()}
+        return QueryBatch(self.numbers[run], self.points[run], ids, match=match)
 
     def columns(self) -> Chunk:
         """The output columns that identify each query."""
@@ -49,6 +62,7 @@ class QuerySource(NamedTuple):
     point: str | None
     reading: Options
     columns: Options
+    match: tuple[str, ...]
     truth: bool = False  # whether to read labels and values too
 
     def answers(
@@ -58,6 +72,8 @@ class QuerySource(NamedTuple):
         if self.file is not None and self.point is None:
             return self._answer_file(self.file, store, answer, rows)
         if self.point is not None and self.file is None:
+            if self.match:
+                raise click.UsageError("--match needs a FILE of queries; with --point use --where.")
             return iter(
                 answer(QueryBatch(np.arange(1), np.array([parse_point(self.point, store)])))
             )
@@ -67,6 +83,7 @@ class QuerySource(NamedTuple):
         self, path: str, store: Store, answer: Callable[[QueryBatch], Iterable[Answer]], rows: int
     ) -> Iterator[Answer]:
         reading, columns = files.ReadOptions(**self.reading), files.Columns(**self.columns)
+        fields = list(dict.fromkeys(self.match))
         with (
             file_progress("searching") as report,
             files.read_queries(
@@ -75,6 +92,7 @@ class QuerySource(NamedTuple):
                 reading,
                 columns,
                 truth=self.truth,
+                match=fields,
                 batch_rows=rows,
                 note=note,
                 progress=report,
@@ -83,8 +101,11 @@ class QuerySource(NamedTuple):
             done = 0
             for batch in file:
                 assert batch.numbers is not None
+                match = (
+                    None if batch.match is None else dict(zip(fields, batch.match.T, strict=True))
+                )
                 queries = QueryBatch(
-                    batch.numbers, batch.points, batch.ids, batch.labels, batch.values
+                    batch.numbers, batch.points, batch.ids, batch.labels, batch.values, match
                 )
                 try:
                     yield from answer(queries)
@@ -106,9 +127,12 @@ def query_source(verb: Verb) -> Verb:
     """Add FILE, `--point` and the options for reading. The verb receives `source`."""
 
     @functools.wraps(verb)
-    def call(file: str | None, point: str | None, reading: Any, columns: Any, **rest: Any) -> Any:
-        return verb(source=QuerySource(file, point, reading, columns), **rest)
+    def call(
+        file: str | None, point: str | None, reading: Any, columns: Any, match: Any, **rest: Any
+    ) -> Any:
+        return verb(source=QuerySource(file, point, reading, columns, match), **rest)
 
     column_options = options.group("columns", coords=coords_option, id=_id_option)
     file_argument = click.argument("file", type=PATH, required=False)
-    return file_argument(options.point(options.listed_last(call, column_options, options.reading)))
+    listed = options.listed_last(call, column_options, options.reading)
+    return file_argument(options.point(match_option(listed)))

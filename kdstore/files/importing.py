@@ -37,6 +37,7 @@ class StoreSettings(TypedDict, total=False):
     leaf_size: int | None
     id_type: IdType | None
     label_type: IdType | None
+    index: list[str] | None
     cache_mb: float
     timeout: float
 

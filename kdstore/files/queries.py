@@ -1,6 +1,6 @@
 """Read a file of queries for a store."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -21,6 +21,7 @@ def read_queries(
     columns: Columns | None = None,
     *,
     truth: bool = False,
+    match: Sequence[str] = (),
     batch_rows: int | None = None,
     note: Note = ignore,
     progress: Progress = ignore,
@@ -28,11 +29,12 @@ def read_queries(
     """Check the whole file, then give its rows in batches of at most `batch_rows`.
 
     A batch has `.points` in the store's axis order, `.ids` from the file's own id column, and the
-    rows' `.numbers` in the file. With `truth` it has `.labels` and `.values` too.
+    rows' `.numbers` in the file. With `truth` it has `.labels` and `.values` too. `match` names
+    fields of the store that the file has too, and `.match` has a column for each.
     """
     columns, options = columns or Columns(), options or ReadOptions()
     with open_table(source, store, columns, options, "query", note, progress) as table:
-        roles = assign_roles(table, columns, store)
+        roles = assign_roles(table, columns, store, match=match)
         if not truth:
             roles = replace(roles, label=(), value=(), target=())
         with CheckedRows(table, roles, store, "query", options, note, progress, batch_rows) as rows:

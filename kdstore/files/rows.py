@@ -17,6 +17,7 @@ from kdstore.files.bad_rows import BadRows
 from kdstore.files.columns.axes import lat_lon_of
 from kdstore.files.columns.checking import Converted, RowChecker, RowRules
 from kdstore.files.columns.keys import KeyColumn, read_keys
+from kdstore.files.columns.match import MatchColumn
 from kdstore.files.columns.meta import MetaColumn, unpack_object
 from kdstore.files.columns.names import ColumnNames, spec_parts
 from kdstore.files.columns.numbers import Numbers
@@ -48,6 +49,7 @@ class RowBatch(NamedTuple):
     labels: NDArray[np.int64 | np.object_] | None
     values: NDArray[np.float64] | None
     meta: NDArray[np.object_] | None
+    match: NDArray[np.object_] | None = None  # of queries: a column for each field to match
 
     def take(self, rows: slice | NDArray[np.intp]) -> "RowBatch":
         """Some of these rows."""
@@ -62,6 +64,7 @@ class _SpooledChunk(NamedTuple):
     values: NDArray[Any] | None
     keys: dict[str, Any]
     others: dict[int, Any]
+    match: dict[str, Any]
 
 
 def open_table(
@@ -120,6 +123,9 @@ class CheckedRows:
             column: MetaColumn(numbers, table.textual, fields.get(key, frozenset()))
             for column, key in roles.keys.items()
         }
+        self._match = {
+            name: MatchColumn(name, store, numbers, table.textual) for name in roles.match
+        }
 
     def __enter__(self) -> Self:
         try:
@@ -171,7 +177,13 @@ class CheckedRows:
         keys = {role: self._keys[role].see(found, lines) for role, found in converted.keys.items()}
         others = {i: meta.see(chunk.columns[i], lines) for i, meta in self._meta.items()}
         others |= {column: chunk.columns[column] for column in self.roles.meta}
-        self._spool.append(_SpooledChunk(lines, converted.points, converted.values, keys, others))
+        match = {
+            name: self._match[name].see(chunk.columns[column], lines)
+            for name, column in self.roles.match.items()
+        }
+        self._spool.append(
+            _SpooledChunk(lines, converted.points, converted.values, keys, others, match)
+        )
         self.rows += len(lines)
 
     def _assign_target(self) -> None:
@@ -235,6 +247,7 @@ class CheckedRows:
         if order := self.roles.order:  # an axis that fixes don't have takes the column of NaN
             points = np.column_stack([points, np.full(len(points), np.nan)])[:, order]
         keys = {role: self._keys[role].finish(kept) for role, kept in keys.items()}
+        match = [self._match[name].finish(kept) for name, kept in chunk.match.items()]
         return RowBatch(
             lines=chunk.lines,
             numbers=numbers,
@@ -243,6 +256,7 @@ class CheckedRows:
             labels=keys.get("label"),
             values=None if values is None else values.astype(np.float64),
             meta=self._finish_meta(chunk),
+            match=np.column_stack(match) if match else None,
         )
 
     def _finish_meta(self, chunk: _SpooledChunk) -> NDArray[Any] | None:

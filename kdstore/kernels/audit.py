@@ -3,10 +3,18 @@
 from kdstore.kernels.build import summarize
 from kdstore.kernels.edit import is_unbalanced
 from kdstore.kernels.jit.engine import helper, kernel
-from kdstore.kernels.layout import Arena, coordinate, first_place, next_in_preorder
+from kdstore.kernels.layout import (
+    HIGH,
+    LOW,
+    Arena,
+    coordinate,
+    first_place,
+    next_in_preorder,
+    span_below,
+)
 from kdstore.typing import Array
 
-SUMMARY, ORDER, BALANCE = 1, 2, 4  # the faults, as bits
+SUMMARY, ORDER, BALANCE, SPANS = 1, 2, 4, 8  # the faults, as bits
 
 
 @helper
@@ -31,6 +39,10 @@ def audit(arena: Arena, root: int, whole: bool, faults: Array) -> int:
     while slot >= 0:
         rows += int(arena.node_meta[slot].row != 0)
         faults[slot] = SUMMARY if summarize(arena, slot) else 0
+        for column in range(len(arena.fields)):
+            low, high = span_below(arena, slot, column)
+            if low < arena.spans[slot, column, LOW] or high > arena.spans[slot, column, HIGH]:
+                faults[slot] |= SPANS
         if arena.nodes[slot].axis >= 0 and is_unbalanced(arena, slot):
             faults[slot] |= BALANCE
         for lane in range(arena.nodes[slot].count):

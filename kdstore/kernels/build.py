@@ -21,6 +21,7 @@ from kdstore.kernels.layout import (
     put,
     release,
     set_split,
+    span_below,
     take,
 )
 from kdstore.kernels.order import SortWorkspace, select, sort
@@ -28,6 +29,7 @@ from kdstore.typing import Array
 
 SPLITS = ("range", "variance", "cycle")
 RANGE, VARIANCE, CYCLE = range(3)
+SAMPLED_DIMS, SAMPLE = 64, 64  # with more axes, about this many points choose among them
 
 
 class BuildWorkspace(NamedTuple):
@@ -41,6 +43,25 @@ class BuildWorkspace(NamedTuple):
     flat: Array  # the coordinates of the points being built on, with LANES to spare at the end
     spreads: Array
     sorting: SortWorkspace
+
+
+@helper
+def fit_spans(arena: Arena, slot: int, slack: float) -> bool:
+    """Make a node's spans hold what is below. True if any changed.
+
+    With `slack`, one that must grow overshoots by that share, and a little too wide is left so.
+    A field that only ever rises, as a time does, would otherwise rewrite the path to the root.
+    """
+    changed = False
+    for column in range(len(arena.fields)):
+        span = arena.spans[slot, column]
+        low, high = span_below(arena, slot, column)
+        spare = (high - low) * slack if slack and low < high else 0.0
+        if not low - 2 * spare <= span[LOW] <= low:
+            span[LOW], changed = low - spare if low < span[LOW] else low, True
+        if not high <= span[HIGH] <= high + 2 * spare:
+            span[HIGH], changed = high + spare if high > span[HIGH] else high, True
+    return changed
 
 
 @helper
@@ -76,12 +97,13 @@ def measure_axes(dims: int, at: int, low: int, high: int, workspace: BuildWorksp
     """Some points' range, then their squared deviations, on the axes from `at` on."""
     origin = load(workspace.flat, workspace.order[low] * dims + at)
     lowest = highest = total = squares = splat(0.0)
-    for i in range(low, high):  # lanes past the last axis read the next point, and are ignored
+    step = 1 + (high - low) // SAMPLE if dims > SAMPLED_DIMS else 1
+    for i in range(low, high, step):  # lanes past the last axis read the next point, unused
         x = load(workspace.flat, workspace.order[i] * dims + at) - origin
         lowest, highest = smaller(lowest, x), larger(highest, x)
         total, squares = total + x, squares + x * x
     store(workspace.spreads, 0, highest - lowest)
-    store(workspace.spreads, LANES, squares - total * (total / float(high - low)))
+    store(workspace.spreads, LANES, squares - total * (total / float((high - low - 1) // step + 1)))
 
 
 @helper
@@ -143,6 +165,7 @@ def build(
                 put(arena, slot, lane, batch, workspace.order[low + lane])
         while True:  # a finished right child finishes its parent
             summarize(arena, slot)
+            fit_spans(arena, slot, 0.0)
             if slot == root:
                 return
             if slot % 2 == 0:
@@ -162,11 +185,6 @@ def collect(arena: Arena, root: int, out: PointBatch) -> int:
         size += arena.nodes[slot].count
         slot = next_in_preorder(arena, slot, root)
     return size
-
-
-@kernel
-def gather(arena: Arena, root: int, out: PointBatch) -> None:
-    collect(arena, root, out)
 
 
 @kernel
@@ -198,12 +216,11 @@ def rebuild_subtrees(
         for row in range(offsets[i], offsets[i + 1]):
             for axis in range(extra.coords.shape[1]):
                 points.coords[size, axis] = extra.coords[row, axis]
-            points.ids[size], points.labels[size] = extra.ids[row], extra.labels[row]
-            points.values[size] = extra.values[row]
+            for column in range(extra.fields.shape[1]):
+                points.fields[size, column] = extra.fields[row, column]
+            points.ids[size] = extra.ids[row]
             size += 1
         release(arena, root, 0, True)
         build(arena, root, points, size, workspace, levels)
-        if root != 0:
-            arena.dirty[arena.node_meta[root].parent] = (
-                True  # it names the root's row, which is new
-            )
+        if root != 0:  # its parent names its row, which is new
+            arena.dirty[arena.node_meta[root].parent] = True

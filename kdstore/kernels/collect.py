@@ -27,19 +27,18 @@ from kdstore.kernels.jit.lanes import (
     splat,
     store,
 )
-from kdstore.kernels.layout import MAX_DEPTH
+from kdstore.kernels.layout import LABEL, MAX_DEPTH, NO_LABEL, VALUE
 from kdstore.kernels.order import SHORT, SortWorkspace, ranks_of, select, sort, sort_workspace
 from kdstore.typing import Array
 
 GROUP = 64  # points scored together: one bit each in a mask
-ANY, LABELLED, VALUED = 0, 1, 2  # which points take part
+
 
 Best = tuple[Any, Any, Any]  # lanes of rdists, ids and places
 
 
 class KernelOptions(NamedTuple):
     k: int  # 0 only counts
-    need: int
     report_as: int  # how rdists are reported
 
 
@@ -89,13 +88,6 @@ def search_workspace(k: int) -> SearchWorkspace:
 @helper
 def clear_best(workspace: SearchWorkspace) -> None:
     store(workspace.rdists, 0, splat(np.inf))
-
-
-@helper
-def is_eligible(points: Any, place: int, need: int) -> bool:
-    if need == ANY:
-        return True
-    return points.labels[place] >= 0 if need == LABELLED else not np.isnan(points.values[place])
 
 
 @helper
@@ -240,7 +232,7 @@ def finish(
     query: int,
     out: ResultArrays,
 ) -> None:
-    """Write out one query's answer. `points` has `ids`, `labels` and `values` by place."""
+    """Write out one query's answer. `points` has `ids` and `fields` by place."""
     if options.k > LANES:
         if size > max(options.k, SHORT):
             select(
@@ -263,6 +255,7 @@ def finish(
         out.distances[at + i] = report(workspace.rdists[i], options.report_as)
         out.ids[at + i] = points.ids[place]
         if len(out.labels):
-            out.labels[at + i] = points.labels[place]
+            code = points.fields[LABEL, place]
+            out.labels[at + i] = int(code) if code >= 0 else NO_LABEL
         if len(out.values):
-            out.values[at + i] = points.values[place]
+            out.values[at + i] = points.fields[VALUE, place]

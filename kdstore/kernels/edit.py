@@ -1,6 +1,6 @@
 """Add points to leaves, take points out, and bring the nodes above up to date."""
 
-from kdstore.kernels.build import summarize
+from kdstore.kernels.build import fit_spans, summarize
 from kdstore.kernels.jit.engine import helper, kernel
 from kdstore.kernels.layout import (
     HIGH,
@@ -19,6 +19,7 @@ from kdstore.kernels.layout import (
 )
 from kdstore.typing import Array
 
+SLACK = 0.125  # how far the span of an inner node overshoots when it grows
 BALANCE = 0.7  # the most of a subtree's weight that one side may have
 SPARSE = 0.75  # two leaves merge when they would fill no more of one than this
 # What becomes of a new point: in its leaf's box, outside it, no room, or in the tree already.
@@ -56,12 +57,15 @@ def mark_dirty(arena: Arena, slot: int) -> None:
 
 @helper
 def covers(arena: Arena, slot: int, batch: PointBatch, row: int) -> bool:
-    """Whether a node's box and smallest id stay as they are with this point added."""
+    """Whether a node's box, spans and smallest id stay as they are with this point added."""
     inside = batch.ids[row] > arena.node_meta[slot].min_id
     for axis in range(batch.coords.shape[1]):
         inside &= (
             arena.boxes[slot, LOW, axis] <= batch.coords[row, axis] <= arena.boxes[slot, HIGH, axis]
         )
+    for column in range(len(arena.fields)):
+        x, span = batch.fields[row, column], arena.spans[slot, column]
+        inside &= not (x < span[LOW] or x > span[HIGH])
     return inside
 
 
@@ -100,8 +104,8 @@ def remove(arena: Arena, batch: PointBatch, slots: Array) -> bool:
         for axis in range(batch.coords.shape[1]):
             set_coordinate(arena, slot, lane, axis, coordinate(arena, slot, last, axis))
         arena.ids[base + lane] = arena.ids[base + last]
-        arena.labels[base + lane] = arena.labels[base + last]
-        arena.values[base + lane] = arena.values[base + last]
+        for column in range(len(arena.fields)):
+            arena.fields[column, base + lane] = arena.fields[column, base + last]
         mark_dirty(arena, slot)
     return True
 
@@ -130,6 +134,7 @@ def refit(arena: Arena, slots: Array) -> None:
             if waiting:
                 break
             changed = summarize(arena, slot)
+            changed |= fit_spans(arena, slot, SLACK if node.axis >= 0 else 0.0)
             arena.unbalanced[slot] = node.axis >= 0 and is_unbalanced(arena, slot)
             if changed and node.axis >= 0:
                 arena.dirty[slot] = True

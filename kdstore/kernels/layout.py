@@ -7,9 +7,13 @@ child is an empty leaf with no row, so every inner node has two children.
 A leaf's coordinates lie in a *block*, axis by axis, `width` to an axis, so that one vector load
 takes the same coordinate of 16 points. An inner node's own point lies beside its box.
 
-A point's id, label code and value lie at its *place*. An inner node's place is its slot, and the
-places of blocks follow those of the slots. An inner node whose point was deleted has a count of 0
-and keeps the coordinates and id, which still mark the split: left < (split, id) <= right.
+A point's id and *fields* lie at its *place*. An inner node's place is its slot, and the places of
+blocks follow those of the slots. Fields are columns of float64 with NaN for none: the label's code,
+the value, then whatever of meta the store indexes. A node has the *span* of each column, from its
+least to its greatest in the subtree. An inner node's may be wider than that.
+
+An inner node whose point was deleted has a count of 0 and keeps the coordinates and id, which
+still mark the split: left < (split, id) <= right.
 """
 
 from typing import Any, NamedTuple
@@ -21,7 +25,9 @@ from kdstore.typing import Array
 
 LEAF, STUB = -1, -2  # what `axis` holds in a slot that is no inner node
 LOW, HIGH, POINT = 0, 1, 2  # the rows of a slot's entry in `boxes`
-NO_LABEL = -1
+LABEL, VALUE, OWN_COLUMNS = 0, 1, 2  # the first columns of fields, and how many those are
+MAX_COLUMNS = 15  # a row has two bits of flags for each
+NO_LABEL = -1  # in results
 NO_ID = np.iinfo(np.int64).max  # the smallest id of nothing
 MAX_DEPTH = 128  # a balanced tree of 2**63 points is shallower
 
@@ -55,8 +61,8 @@ class Arena(NamedTuple):
     boxes: Array  # (slot, LOW or HIGH or POINT, axis)
     coords: Array  # (block, axis, lane), flattened
     ids: Array  # by place
-    labels: Array
-    values: Array
+    fields: Array  # (column, place)
+    spans: Array  # (slot, column, LOW or HIGH)
     wanted: Array  # by slot: a stub that a kernel needs loaded
     dirty: Array  # by slot: differs from its row
     unbalanced: Array  # by slot: needs rebuilding
@@ -73,14 +79,12 @@ class PointBatch(NamedTuple):
 
     coords: Array
     ids: Array
-    labels: Array
-    values: Array
+    fields: Array  # (point, column)
 
 
-def empty_batch(size: int, dims: int, dtype: Any) -> PointBatch:
-    coords = np.empty((size, dims), dtype)
-    ids, labels = np.empty(size, np.int64), np.empty(size, np.int32)
-    return PointBatch(coords=coords, ids=ids, labels=labels, values=np.empty(size))
+def empty_batch(size: int, dims: int, dtype: Any, columns: int) -> PointBatch:
+    coords, fields = np.empty((size, dims), dtype), np.empty((size, columns))
+    return PointBatch(coords=coords, ids=np.empty(size, np.int64), fields=fields)
 
 
 @helper
@@ -120,19 +124,19 @@ def put(arena: Arena, slot: int, lane: int, batch: PointBatch, row: int) -> None
         set_coordinate(arena, slot, lane, axis, batch.coords[row, axis])
     place = first_place(arena, slot) + lane
     arena.ids[place] = batch.ids[row]
-    arena.labels[place] = batch.labels[row]
-    arena.values[place] = batch.values[row]
+    for column in range(len(arena.fields)):
+        arena.fields[column, place] = batch.fields[row, column]
 
 
 @helper
 def take(arena: Arena, slot: int, lane: int, batch: PointBatch, row: int) -> None:
-    """Copy a point from a node into a batch."""
-    for axis in range(arena.boxes.shape[2]):
+    """Copy a point from a node into a batch, which may have no room for coordinates or fields."""
+    for axis in range(batch.coords.shape[1]):
         batch.coords[row, axis] = coordinate(arena, slot, lane, axis)
     place = first_place(arena, slot) + lane
     batch.ids[row] = arena.ids[place]
-    batch.labels[row] = arena.labels[place]
-    batch.values[row] = arena.values[place]
+    for column in range(batch.fields.shape[1]):
+        batch.fields[row, column] = arena.fields[column, place]
 
 
 @helper
@@ -155,6 +159,8 @@ def clear_box(arena: Arena, slot: int) -> None:
     for axis in range(arena.boxes.shape[2]):
         arena.boxes[slot, LOW, axis] = arena.allocator[0].highest
         arena.boxes[slot, HIGH, axis] = arena.allocator[0].lowest
+    for column in range(len(arena.fields)):
+        arena.spans[slot, column, LOW], arena.spans[slot, column, HIGH] = np.inf, -np.inf
 
 
 @helper
@@ -184,13 +190,31 @@ def allocate_children(arena: Arena, slot: int) -> None:
 
 
 @helper
-def next_in_preorder(arena: Arena, slot: int, root: int) -> int:
-    """The slot after this one in a parents-first walk of `root`'s subtree, or -1."""
-    if arena.nodes[slot].axis >= 0:
-        return arena.nodes[slot].child
+def next_after(arena: Arena, slot: int, root: int) -> int:
+    """The slot after this one and all below it, in a parents-first walk from `root`; or -1."""
     while slot != root and slot % 2 == 1:
         slot = arena.node_meta[slot].parent
     return -1 if slot == root else slot + 1
+
+
+@helper
+def next_in_preorder(arena: Arena, slot: int, root: int) -> int:
+    """The slot after this one in a parents-first walk of `root`'s subtree, or -1."""
+    return arena.nodes[slot].child if arena.nodes[slot].axis >= 0 else next_after(arena, slot, root)
+
+
+@helper
+def span_below(arena: Arena, slot: int, column: int) -> tuple[float, float]:
+    """The least and greatest of a column, from a node's own points and its children's spans."""
+    node, base = arena.nodes[slot], first_place(arena, slot)
+    low, high = np.inf, -np.inf
+    for place in range(base, base + node.count):
+        x = arena.fields[column, place]
+        low, high = x if x < low else low, x if x > high else high  # which passes over NaN
+    for child in range(node.child, node.child + (2 if node.axis >= 0 else 0)):
+        low = min(low, arena.spans[child, column, LOW])
+        high = max(high, arena.spans[child, column, HIGH])
+    return low, high
 
 
 @helper
@@ -259,3 +283,18 @@ def evict(arena: Arena, pinned: Array, excess: int, pair_bytes: int, block_bytes
             slot = arena.node_meta[slot].parent
         if excess <= 0:
             return
+
+
+@kernel
+def mark_stale(arena: Arena, rows: Array) -> None:
+    """Turn the nodes that have these ascending rows into stubs, which keep their children."""
+    sieve = 0  # a bit for the remainder of each row, which rules out most slots at once
+    for row in rows:
+        sieve |= 1 << (int(row) & 63)
+    for slot in range(arena.allocator[0].end):
+        row = arena.node_meta[slot].row
+        arena.wanted[slot] = False
+        if (sieve >> (row & 63)) & 1:
+            at = np.searchsorted(rows, row)
+            if at < len(rows) and rows[at] == row:
+                arena.nodes[slot].axis = STUB

@@ -10,7 +10,6 @@ from kdstore.kernels.collect import (
     SearchWorkspace,
     clear_best,
     finish,
-    is_eligible,
     keep,
 )
 from kdstore.kernels.distance import MetricParams, point_rdist
@@ -26,7 +25,6 @@ from kdstore.kernels.jit.lanes import (
     smaller,
     splat,
 )
-from kdstore.kernels.layout import PointBatch
 from kdstore.kernels.order import SortWorkspace, select
 from kdstore.typing import Array
 
@@ -34,9 +32,18 @@ STRIPE = 16 * LANES  # the most points that share one least bound
 ROUNDING = 1e-11  # more than summing 4,096 squares in another order can change the rdist by
 
 
-class Bounds(NamedTuple):
-    """Point j's rdist from query i is at least `(scores[i, j] + shifts[i]) * unit`."""
+class ScanPoints(NamedTuple):
+    """The points of a scan, by place."""
 
+    coords: Array  # (place, axis)
+    ids: Array
+    fields: Array  # (column, place)
+
+
+class Bounds(NamedTuple):
+    """The rdist from query i to `places[j]` is at least `(scores[i, j] + shifts[i]) * unit`."""
+
+    places: Array  # empty if j is the place
     scores: Array  # padded with infinity to whole stripes
     shifts: Array
     unit: float
@@ -49,6 +56,12 @@ class ScanWorkspace(NamedTuple):
     keys: Array  # one a point, as are picks and rdists
     picks: Array
     rdists: Array
+    point: Array
+
+
+@helper
+def place_of(bounds: Bounds, column: int) -> int:
+    return bounds.places[column] if len(bounds.places) else column
 
 
 @helper
@@ -70,9 +83,32 @@ def rough_rdist(point: Array, query: Array, params: MetricParams | None) -> floa
 
 
 @helper
-def list_candidates(
-    scores: Array, floor: float, upto: float, points: PointBatch, need: int, scanning: ScanWorkspace
-) -> int:
+def measure(point: Array, query: Array, params: MetricParams | None, is_exact: bool) -> float:
+    return point_rdist(point, query, params) if is_exact else rough_rdist(point, query, params)
+
+
+@helper
+def rdist_at(
+    points: ScanPoints,
+    norms: Array | None,
+    place: int,
+    query: Array,
+    params: MetricParams | None,
+    is_exact: bool,
+    vector: Array,
+) -> float:
+    """With `norms`, a point is measured by its unit vector, as `unit_vectors` gives that."""
+    point = points.coords[place]
+    if norms is None:
+        return measure(point, query, params, is_exact)
+    widest, length = norms[place, 0], norms[place, 1]
+    for axis in range(len(vector)):
+        vector[axis] = np.float64(point[axis]) / widest / length
+    return measure(vector, query, params, is_exact)
+
+
+@helper
+def list_candidates(scores: Array, floor: float, upto: float, scanning: ScanWorkspace) -> int:
     """List the points whose score is above one number and at most another."""
     size, step = 0, len(scores) // len(scanning.stripes)
     for stripe in range(len(scanning.stripes)):
@@ -81,16 +117,15 @@ def list_candidates(
                 lanes = load(scores, at)
                 hits = at_most(lanes, upto) & ~at_most(lanes, floor)
                 while hits:
-                    place = at + lowest_bit(hits)
+                    scanning.picks[size] = at + lowest_bit(hits)
                     hits &= hits - 1
-                    scanning.picks[size] = place
-                    size += int(is_eligible(points, place, need))
+                    size += 1
     return size
 
 
 @helper
 def first_threshold(
-    scores: Array, k: int, points: PointBatch, scanning: ScanWorkspace, sorting: SortWorkspace
+    scores: Array, k: int, points: ScanPoints, scanning: ScanWorkspace, sorting: SortWorkspace
 ) -> float:
     """A score that a few more than k points are within: the likeliest neighbours."""
     stripes, step = len(scanning.stripes), len(scores) // len(scanning.stripes)
@@ -108,7 +143,8 @@ def first_threshold(
 
 @kernel
 def refine(
-    points: PointBatch,
+    points: ScanPoints,
+    norms: Array | None,
     bounds: Bounds,
     queries: Array,
     rows: Array,
@@ -130,21 +166,20 @@ def refine(
         query, radius = queries[row], limits[row if len(limits) > 1 else 0]
         limit, size, left = radius, 0, 0
         clear_best(workspace)
-        floor, upto = (
-            -np.inf,
-            first_threshold(scores, options.k, points, scanning, workspace.sorting),
-        )
+        floor = -np.inf
+        upto = first_threshold(scores, options.k, points, scanning, workspace.sorting)
         for _ in range(2):
             upto = min(upto, limit / bounds.unit - shift, 1e38)
-            picked = list_candidates(scores, floor, upto, points, options.need, scanning)
+            picked = list_candidates(scores, floor, upto, scanning)
             for j in range(picked):
-                place = scanning.picks[j]
-                for axis in range(0, dims if j + 1 < picked else 0, line):
-                    prefetch(points.coords, scanning.picks[j + 1] * dims + axis)
-                if scores[place] > limit / bounds.unit - shift:
+                place = place_of(bounds, scanning.picks[j])
+                following = place_of(bounds, scanning.picks[min(j + 1, picked - 1)])
+                for axis in range(0, dims, line):
+                    prefetch(points.coords, following * dims + axis)
+                if scores[scanning.picks[j]] > limit / bounds.unit - shift:
                     continue
                 measured += 1
-                rdist = rough_rdist(points.coords[place], query, params)
+                rdist = rdist_at(points, norms, place, query, params, False, scanning.point)
                 most = rdist * (1 + ROUNDING)
                 if rdist * (1 - ROUNDING) <= limit:
                     scanning.keys[left], scanning.rdists[left] = place, rdist * (1 - ROUNDING)
@@ -157,7 +192,7 @@ def refine(
         for j in range(left):
             if scanning.rdists[j] <= limit:
                 place = int(scanning.keys[j])
-                rdist = point_rdist(points.coords[place], query, params)
+                rdist = rdist_at(points, norms, place, query, params, True, scanning.point)
                 if rdist <= limit:
                     size, limit = keep(workspace, points.ids, options.k, size, limit, rdist, place)
         finish(workspace, points, options, size, row, out)

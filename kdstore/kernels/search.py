@@ -5,14 +5,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kdstore.kernels.collect import (
-    ANY,
     GROUP,
     KernelOptions,
     ResultArrays,
     SearchWorkspace,
     clear_best,
     finish,
-    is_eligible,
     keep,
     keep_group,
 )
@@ -34,15 +32,17 @@ from kdstore.kernels.jit.lanes import (
     first,
     load,
     lowest_bit,
+    pick,
     prefetch,
     smaller,
     splat,
     store,
 )
 from kdstore.kernels.layout import POINT, STUB, Arena, column_start, first_place, record
+from kdstore.kernels.predicate import Predicate, matches, may_match
 from kdstore.typing import Array
 
-DESCEND, VISIT, IMPROVE, BACKTRACK, PRUNE = range(5)
+DESCEND, VISIT, IMPROVE, BACKTRACK, PRUNE, EXCLUDE = range(6)
 EVENT = record(kind="i8", slot="i8", lane="i8", rdist="f8")
 AHEAD = 8  # how many queries ahead to prefetch
 ABREAST = 32  # how many queries are routed together
@@ -73,10 +73,12 @@ def score_group(
     params: MetricParams | None,
     workspace: SearchWorkspace,
     reach: float,
+    mask: int | None,
 ) -> tuple[int, Any]:
     """Put the rdists of a node's points from `lane` on into `workspace.group`.
 
-    Returns a mask of those within reach, and the least rdist in each lane.
+    Only those in `mask` take part. Returns a mask of those within reach,
+    and the least rdist in each lane.
     """
     node = arena.nodes[slot]
     hits, nearest = 0, splat(np.inf)
@@ -86,10 +88,27 @@ def score_group(
             column = load(arena.coords, column_start(arena, node.block, axis) + lane + at)
             rdists = accumulate(rdists, column - query[axis], axis, params)
         rdists = first(rdists, node.count - lane - at)
+        if mask is not None:
+            rdists = pick((mask >> at) & 0xFFFF, rdists, splat(np.inf))
         store(workspace.group, at, rdists)
         hits |= at_most(rdists, reach) << at
         nearest = smaller(nearest, rdists)
     return hits, nearest
+
+
+@helper
+def group_mask(arena: Arena, slot: int, lane: int, predicate: Predicate | None) -> int | None:
+    if predicate is None:
+        return None
+    count = min(arena.nodes[slot].count - lane, GROUP)
+    return matches(arena, first_place(arena, slot) + lane, count, predicate)
+
+
+@helper
+def is_empty(mask: int | None) -> bool:
+    if mask is None:
+        return False
+    return mask == 0
 
 
 @helper
@@ -110,6 +129,7 @@ def score(
     slot: int,
     query: Array,
     params: MetricParams | None,
+    predicate: Predicate | None,
     options: KernelOptions,
     workspace: SearchWorkspace,
     size: int,
@@ -118,15 +138,17 @@ def score(
 ) -> tuple[int, float]:
     """Measure a node's own points, and keep the near ones. Returns the new size and limit."""
     node, k = arena.nodes[slot], options.k
-    plain = options.need == ANY and not is_prefilter(params)
+    plain = not is_prefilter(params)
     for base in range(0, node.count, GROUP):
-        reach = rdist_limit(limit, params)
+        reach, mask = rdist_limit(limit, params), group_mask(arena, slot, base, predicate)
+        if is_empty(mask):
+            continue
         if node.axis >= 0:
             workspace.group[0] = point_rdist(arena.boxes[slot, POINT], query, params)
             hits = int(workspace.group[0] <= reach)
         else:
-            hits, nearest = score_group(arena, slot, base, query, params, workspace, reach)
-            if size == 0 and len(query) <= 3:
+            hits, nearest = score_group(arena, slot, base, query, params, workspace, reach, mask)
+            if size == 0 and len(query) <= 3 and predicate is None:
                 look_ahead(arena, slot)
             if plain and hits and k and trace is None:
                 place = first_place(arena, slot) + base
@@ -140,9 +162,7 @@ def score(
             hits &= hits - 1
             place, rdist = first_place(arena, slot) + lane, workspace.group[lane - base]
             if not plain:
-                if rdist > rdist_limit(limit, params) or not is_eligible(
-                    arena, place, options.need
-                ):
+                if rdist > rdist_limit(limit, params):
                     continue
                 rdist = minkowski(arena, slot, lane, query, rdist, params)
             if rdist <= limit:
@@ -178,19 +198,19 @@ def walk(
     slot: int,
     query: Array,
     params: MetricParams | None,
+    predicate: Predicate | None,
     options: KernelOptions,
     workspace: SearchWorkspace,
     limit: float,
     trace: EventLog | None,
 ) -> tuple[int, int]:
     """Search one subtree. Returns the points kept, or -1 after a stub, and the points scored."""
-    size = top = scored = 0
-    complete = True
+    size = top = scored = stubs = 0
     clear_best(workspace)
     while True:
         assume(slot >= 0)
         node = arena.nodes[slot]
-        while node.axis >= 0:
+        while node.axis >= 0 and may_match(arena, slot, predicate):
             log_step(trace, DESCEND, slot, 0, 0.0)
             assume(top >= 0)
             axis, child, x = node.axis, node.child, query[node.axis]
@@ -207,10 +227,15 @@ def walk(
             node = arena.nodes[slot]
         if node.axis == STUB:
             arena.wanted[slot] = True
-            complete = False
-            if size < options.k:  # with no bound yet, going on would ask for every far child
+            stubs += 1
+            # With no bound yet, going on would ask for every far child. A filter may need many of
+            # them, so it asks for about as many as it has already been through.
+            if size < options.k and (predicate is None or stubs * GROUP > scored):
                 return -1, scored
             slot = -1
+        elif not may_match(arena, slot, predicate):
+            log_step(trace, EXCLUDE, slot, 0, 0.0)
+            slot, scored = -1, scored + LANES
         far = -1
         while True:  # score the leaf, then inner nodes on the way back, until a far side is near
             if slot >= 0:
@@ -218,7 +243,7 @@ def walk(
                     log_step(trace, VISIT, slot, 0, 0.0)
                 scored += arena.nodes[slot].count
                 size, limit = score(
-                    arena, slot, query, params, options, workspace, size, limit, trace
+                    arena, slot, query, params, predicate, options, workspace, size, limit, trace
                 )
             reach = rdist_limit(limit, params)
             if far >= 0:
@@ -236,7 +261,7 @@ def walk(
                 log_step(trace, PRUNE, far_side(arena, workspace, top)[1], 0, workspace.bounds[top])
                 top -= 1
             if top < 0:
-                return (size if complete else -1), scored
+                return (-1 if stubs else size), scored
             slot, far = far_side(arena, workspace, top)
             log_step(trace, BACKTRACK, slot, 0, workspace.bounds[top])
 
@@ -244,20 +269,21 @@ def walk(
 @kernel
 def search(
     arena: Arena,
-    root: int,
+    roots: Array,
     queries: Array,
     rows: Array,
     limits: Array,
     params: MetricParams | None,
+    predicate: Predicate | None,
     options: KernelOptions,
     workspace: SearchWorkspace,
     out: ResultArrays,
     trace: EventLog | None,
     axes: tuple[int, ...] | None,
 ) -> int:
-    """Answer `queries[rows]` from one subtree. Returns the points scored, or -1 after a stub.
+    """Answer `queries[rows]` from subtrees. Returns the points scored, or -1 after a stub.
 
-    `limits` holds the largest rdist wanted: one for all queries, or one for each. `axes` tells the
+    `roots`, and `limits` on the rdist, hold one for all queries or one for each. `axes` tells the
     compiler, by its length, how many there are.
     """
     if axes is not None:
@@ -279,7 +305,10 @@ def search(
         row = rows[i]
         assume(row >= 0)
         limit = limits[row if len(limits) > 1 else 0]
-        size, work = walk(arena, root, queries[row], params, options, workspace, limit, trace)
+        root = roots[row if len(roots) > 1 else 0]
+        size, work = walk(
+            arena, root, queries[row], params, predicate, options, workspace, limit, trace
+        )
         scored += work
         if size < 0:
             out.counts[row], complete = -1, False

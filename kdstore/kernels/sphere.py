@@ -6,7 +6,10 @@ bit between machines, so the sine here is a fixed polynomial.
 
 import math
 
+import numpy as np
+
 from kdstore.kernels.jit.engine import helper, kernel
+from kdstore.kernels.jit.lanes import larger
 from kdstore.typing import Array
 
 # Taylor's series, highest term first. Within 45 degrees the next term is below 1e-19.
@@ -44,14 +47,27 @@ def place_vectors(points: Array, lat: int, lon: int, out: Array) -> None:
 
 
 @kernel
-def unit_vectors(points: Array, out: Array) -> None:
+def unit_vectors(points: Array, out: Array, norms: Array) -> None:
+    """Divide each point by its widest coordinate, so that no square underflows, and then by its
+    length. `norms` gets those two numbers."""
     for i in range(len(points)):
+        point, vector = points[i], out[i]
         widest = total = 0.0
-        for x in points[i]:
-            widest = max(widest, abs(x))
-        for axis in range(points.shape[1]):
-            x = out[i, axis] = points[i, axis] / widest  # so that no square underflows
-            total += x * x
+        for axis in range(len(point)):
+            widest = larger(widest, abs(np.float64(point[axis])))
+        for axis in range(len(point)):
+            vector[axis] = np.float64(point[axis]) / widest
+        for axis in range(len(point)):
+            total += vector[axis] * vector[axis]
         length = math.sqrt(total)
-        for axis in range(points.shape[1]):
-            out[i, axis] /= length
+        for axis in range(len(point)):
+            vector[axis] /= length
+        norms[i, 0], norms[i, 1] = widest, length
+
+
+def directions(points: Array) -> tuple[Array, Array]:
+    """The unit vectors of some points, and their norms."""
+    points = np.require(points, requirements=["C", "W"])
+    vectors, norms = np.empty(points.shape), np.empty((len(points), 2))
+    unit_vectors.typed(points.dtype, 4 * points.size, points, vectors, norms)
+    return vectors, norms

@@ -6,7 +6,7 @@ import json
 import operator
 import os
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
@@ -30,8 +30,10 @@ class State:
     points: int = 0
     labelled: int = 0
     valued: int = 0
-    log_from: int = 0  # `log` is complete for the generations after this
-    log: bytes = b""  # (generation, node id) for the last few nodes that were rewritten
+    log_from: int = 0  # `node_log` is complete for the generations after this
+    node_log: bytes = b""  # (generation, node id) for the last few nodes that were rewritten
+    next_term: int = 0
+    changes: int = 0  # entries made in the table of that name
     identity: bytes = b""  # random; its backups share it
     commit_id: bytes = schema.NO_COMMIT  # random
     parent_id: bytes = schema.NO_COMMIT  # that of the commit before
@@ -48,6 +50,27 @@ class State:
 
 as_row = operator.attrgetter(*schema.state.c.keys())
 _TYPES = list(map(type, as_row(State())))
+
+
+class CodeTable(NamedTuple):
+    """A table that gives each of some items a code, and the counter in `state` of the next."""
+
+    table: sa.Table
+    item: str
+    counter: str
+
+
+LABELS = CodeTable(labels, item="label", counter="next_label")
+TERMS = CodeTable(schema.terms, item="term", counter="next_term")
+
+_TEXT_KEY = (schema.fields.c.name == sa.bindparam("key")) & (schema.fields.c.kind == "text")
+_COUNT_TERMS = (
+    sa.update(schema.fields)
+    .where(_TEXT_KEY)
+    .values(terms=schema.fields.c.terms + sa.bindparam("new"))
+)
+_TERMS_OF = sa.select(schema.fields.c.terms).where(_TEXT_KEY)
+_CHANGES_SINCE = sa.select(schema.changes).where(schema.changes.c.number > sa.bindparam("since"))
 
 
 def start(db: Database, settings: dict[str, Any]) -> None:
@@ -92,23 +115,52 @@ def add_fields(db: Database, names_and_kinds: Iterable[tuple[str, str]]) -> None
     _replace(db, schema.fields, [{"name": name, "kind": kind} for name, kind in names_and_kinds])
 
 
+def count_terms(db: Database, key: str, new: int) -> int:
+    """Add to the terms that a meta key has brought, and return how many those are."""
+    db.execute(_COUNT_TERMS, {"key": key, "new": new})
+    return db.execute(_TERMS_OF, {"key": key})[0].terms
+
+
+def clear_terms(db: Database) -> None:
+    db.execute(sa.delete(schema.terms))
+    db.execute(sa.update(schema.fields).values(terms=0))
+
+
 @functools.cache
-def _labels_by(column: str) -> sa.Executable:
-    return sa.select(labels).where(labels.c[column].in_(items_of(sa.bindparam("wanted"))))
+def _code_select(table: CodeTable, by: str) -> sa.Executable:
+    code, item = table.table.c.code, table.table.c[table.item]
+    if by == "first":
+        return sa.select(item, code).where(code >= sa.bindparam("wanted"))
+    return sa.select(item, code).where(table.table.c[by].in_(items_of(sa.bindparam("wanted"))))
 
 
-def labels_of(db: Database, codes: list[int]) -> dict[int, Any]:
-    rows = db.execute(_labels_by("code"), {"wanted": json.dumps(codes)})
-    return {row.code: row.label for row in rows}
+def items_of_codes(db: Database, table: CodeTable, codes: list[int]) -> dict[int, Any]:
+    rows = db.execute(_code_select(table, "code"), {"wanted": json.dumps(codes)})
+    return {code: item for item, code in rows}
 
 
-def codes_of(db: Database, names: list[Any]) -> dict[Any, int]:
-    rows = db.execute(_labels_by("label"), {"wanted": json.dumps(names)})
-    return {row.label: row.code for row in rows}
+def codes_of(db: Database, table: CodeTable, items: list[Any]) -> dict[Any, int]:
+    return dict(db.execute(_code_select(table, table.item), {"wanted": json.dumps(items)}))
 
 
-def add_labels(db: Database, codes: dict[Any, int]) -> None:
-    _replace(db, labels, [{"code": c, "label": label, "uses": 0} for label, c in codes.items()])
+def codes_from(db: Database, table: CodeTable, first: int) -> dict[Any, int]:
+    return dict(db.execute(_code_select(table, "first"), {"wanted": first}))
+
+
+def add_codes(db: Database, table: CodeTable, codes: dict[Any, int]) -> None:
+    uses = {"uses": 0} if table is LABELS else {}
+    _replace(db, table.table, [{"code": c, table.item: item, **uses} for item, c in codes.items()])
+
+
+def log_change(db: Database, number: int, ids: bytes | None, keep: int) -> None:
+    """Make an entry in `changes`. Now and then, drop all but the last `keep`."""
+    db.run(hot.insert_change(), [number, ids])
+    if number % 100 == 0:
+        db.execute(sa.delete(schema.changes).where(schema.changes.c.number <= number - keep))
+
+
+def changes_since(db: Database, number: int) -> list[Any]:
+    return [row.ids for row in db.execute(_CHANGES_SINCE, {"since": number})]
 
 
 def label_uses(db: Database) -> dict[Any, int]:

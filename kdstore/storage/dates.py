@@ -11,6 +11,8 @@ TYPES = (dt.date, dt.time, np.datetime64)
 # with or without "+00:00", and still sorts by time.
 PADDING = "T0:.+"
 _BELOW_MICROSECONDS = re.compile(r"\.\d{6}(\d*[1-9])")
+_EPOCH, _MICROSECOND = dt.datetime(1970, 1, 1), dt.timedelta(microseconds=1)
+_UTC_EPOCH = _EPOCH.replace(tzinfo=dt.UTC)
 
 
 def iso_text(value: dt.date | dt.time | np.datetime64) -> str:
@@ -43,3 +45,14 @@ def comparable(text: object) -> str | None:
         microseconds = seconds if "." in seconds else f"{seconds}.000000"
         return f"{microseconds}{finer[1]:0<3}{plus}{zone}"
     return spelled
+
+
+def microseconds(text: str) -> float | None:
+    """The instant of ISO 8601 text, counted from 1970. None unless a float64 holds it exactly."""
+    try:
+        time = dt.datetime.fromisoformat(text)
+    except ValueError:
+        return None
+    count = (time - (_EPOCH if time.tzinfo is None else _UTC_EPOCH)) // _MICROSECOND
+    is_finer = len(text) > 26 and _BELOW_MICROSECONDS.search(text)
+    return None if is_finer or float(count) != count or not 1 < time.year < 9999 else float(count)

@@ -47,7 +47,8 @@ def _draft(path: Path, mode: int = 0o666) -> Iterator[Database]:
 
 def initialize(db: Database, settings: dict[str, Any]) -> None:
     """Make an empty database a store. A test holds this equal to running the migrations."""
-    db.maintain(f"PRAGMA page_size = {schema.PAGE_SIZE}")
+    page_size = schema.WIDE_PAGE_SIZE if settings.get("thin") else schema.PAGE_SIZE
+    db.maintain(f"PRAGMA page_size = {page_size}")
     db.begin_write()
     db.run(f"PRAGMA application_id = {schema.APPLICATION_ID}")
     for table in schema.metadata.tables.values():

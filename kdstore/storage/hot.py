@@ -12,7 +12,16 @@ from typing import Any
 import sqlalchemy as sa
 
 from kdstore.storage.engine import ENGINE
-from kdstore.storage.schema import NODE_HEAD, constant, items_of, labels, nodes, points, state
+from kdstore.storage.schema import (
+    NODE_HEAD,
+    changes,
+    constant,
+    items_of,
+    labels,
+    nodes,
+    points,
+    state,
+)
 
 Names = tuple[str, ...]
 
@@ -90,3 +99,8 @@ def write_nodes() -> Any:
 @_compiled
 def delete_nodes() -> Any:
     return sa.delete(nodes).where(nodes.c.id.in_(items_of(sa.bindparam("ids"))))
+
+
+@_compiled
+def insert_change() -> Any:
+    return sa.insert(changes).prefix_with("OR REPLACE")

@@ -111,11 +111,11 @@ class NodeTable:
         )
         self.written += len(heads)
         entries = [LOG_ENTRY.pack(generation, head[0]) for head in heads[: LOG_ENTRIES + 1]]
-        log = b"".join([state.log, *entries])
+        log = b"".join([state.node_log, *entries])
         lost = len(log) - LOG_ENTRY.size * LOG_ENTRIES
         if lost > 0:
             state.log_from = LOG_ENTRY.unpack_from(log, lost - LOG_ENTRY.size)[0]
-        state.log = log[max(lost, 0) :]
+        state.node_log = log[max(lost, 0) :]
 
     def delete(self, ids: list[int]) -> None:
         self.db.run(hot.delete_nodes(), [json.dumps(ids)])
@@ -151,7 +151,7 @@ class NodeTable:
         Deleted rows need no mention, because the row that led to one was rewritten.
         """
         if since >= self.state.log_from:
-            log = np.frombuffer(self.state.log, "<i8").reshape(-1, 2)
+            log = np.frombuffer(self.state.node_log, "<i8").reshape(-1, 2)
             return log[log[:, 0] > since, 1]
         newer = self.db.execute(
             _NEWER, {"ids": json.dumps(cached[cached > 0].tolist()), "since": since}

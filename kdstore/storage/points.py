@@ -42,7 +42,18 @@ def _in_table_order(*names: str) -> tuple[str, ...]:
 
 
 def _columns(names: tuple[str, ...], rows: list[Any]) -> Columns:
+    if 0 < len(rows) < 1000:  # for many, `zip` would keep the garbage collector busy
+        return dict(zip(names, map(list, zip(*rows, strict=True)), strict=True))
     return {name: [row[i] for row in rows] for i, name in enumerate(names)}
+
+
+def _json(items: Sequence[Any]) -> str:
+    """A list of ids as JSON. Python's own spelling of ints is that, and is quicker to get."""
+    return (
+        repr(items)
+        if type(items) is list and items and type(items[0]) is int
+        else json.dumps(items)
+    )
 
 
 def pick(columns: Columns, rows: Sequence[int]) -> Columns:
@@ -75,12 +86,17 @@ def update(db: Database, ids: Sequence[int], columns: Columns) -> None:
 
 
 def delete(db: Database, ids: Sequence[int]) -> None:
-    db.run(hot.delete_points(), [json.dumps(ids)])
+    db.run(hot.delete_points(), [_json(ids)])
 
 
 def select(db: Database, names: tuple[str, ...], by: str, wanted: Sequence[Any]) -> Columns:
     """The rows whose column `by` is among `wanted`, each once, in the order of their ids."""
-    return _columns(names, db.run(hot.select_points(names, by), [json.dumps(wanted)]))
+    return _columns(names, db.run(hot.select_points(names, by), [_json(wanted)]))
+
+
+def cells(db: Database, name: str, ids: list[int]) -> dict[int, Any]:
+    """One column of some rows, by their ids."""
+    return dict(db.run(hot.select_points(("id", name), "id"), [_json(ids)]))
 
 
 def span(db: Database) -> tuple[int, int]:
@@ -107,7 +123,7 @@ def _text_budget(names: tuple[str, ...], budget: float) -> Callable[[list[Any]],
     return is_full
 
 
-def _matches(db: Database, where: Filter | None) -> Iterator[Array]:
+def matching_ids(db: Database, where: Filter | None) -> Iterator[Array]:
     """The ids that match, in long runs: SQLite reads the filter's lists anew for each."""
     low, high = span(db)
     in_span = points.c.id.between(sa.bindparam("low"), high)
@@ -128,7 +144,7 @@ def pages_of(
     while len(ids):
         asked = ids[:step].tolist()
         rows = db.run_until(
-            hot.select_points(names, "id"), [json.dumps(asked)], size, _text_budget(names, budget)
+            hot.select_points(names, "id"), [_json(asked)], size, _text_budget(names, budget)
         )
         done = int(ids.searchsorted(rows[-1][0], "right")) if rows else len(asked)
         ids, step = ids[done:], min(2 * done, size)
@@ -148,7 +164,7 @@ def pages(
     No cursor stays open between pages, and rows added past the last id are not met.
     """
     if where is not None:
-        for ids in _matches(db, where):
+        for ids in matching_ids(db, where):
             yield from pages_of(db, names, ids, size, budget)
         return
     low, high = span(db)
@@ -166,7 +182,7 @@ def matching(db: Database, where: Filter | None, among: Sequence[int]) -> set[in
         return set()
     listed_ids = Condition("id", None, "in", (("number", tuple(among)),))
     listed = tuple((*each, listed_ids) for each in (((),) if where is None else where))
-    return {key for ids in _matches(db, listed) for key in ids.tolist()}
+    return {key for ids in matching_ids(db, listed) for key in ids.tolist()}
 
 
 def count(db: Database, where: Filter | None) -> int:

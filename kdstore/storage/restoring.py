@@ -2,9 +2,8 @@
 
 import contextlib
 import itertools
-import json
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import sqlalchemy as sa
@@ -12,35 +11,27 @@ import sqlalchemy as sa
 from kdstore import errors
 from kdstore.storage import catalog, schema
 from kdstore.storage.catalog import State
-from kdstore.storage.database import Database
+from kdstore.storage.database import TEMPORARY, Database
 from kdstore.storage.drafts import beside, publish
 from kdstore.storage.files import SUFFIXES, backup, commit_state, copy, problems
 from kdstore.storage.guard import ForeignWalError
 from kdstore.storage.opening import connect, let_go_of
 
-SETTINGS = {
-    *("dims", "axes", "metric", "scale", "dtype", "split", "leaf_size", "lat_lon"),
-    *("id_type", "label_type", "signed_keys", "saved", "columns"),
-}
+Examine = Callable[[Database], object]  # raises DamagedError for settings that make no store
 
 
-def _examine(source: Database) -> None:
+def _examine(source: Database, examine_settings: Examine) -> None:
     """Raise DamagedError for a file that would not serve as a store."""
     if found := problems(source):
         raise errors.DamagedError(found[0])
     for table in schema.metadata.tables.values():
         source.execute(sa.select(table).limit(0))
     catalog.read_state(source)
-    try:
-        missing = SETTINGS - catalog.read_settings(source).keys()
-    except json.JSONDecodeError:
-        raise errors.DamagedError("a setting is not JSON") from None
-    if missing:
-        raise errors.DamagedError(f"it lacks the setting {min(missing)}")
+    examine_settings(source)
 
 
 @contextlib.contextmanager
-def _sound_backup(path: str) -> Iterator[Database]:
+def _sound_backup(path: str, examine: Examine) -> Iterator[Database]:
     """A snapshot of a backup, in the current format."""
     if not os.path.exists(path):
         raise errors.NotFoundError(f"the backup {path} is not there. Check the path")
@@ -49,7 +40,7 @@ def _sound_backup(path: str) -> Iterator[Database]:
             source = stack.enter_context(contextlib.closing(connect(path, True, 30, 0)))
             stack.enter_context(source.lock.mutex)
             source.refresh()
-            _examine(source)
+            _examine(source, examine)
         except ForeignWalError:
             raise
         except errors.DamagedError as error:
@@ -61,26 +52,39 @@ def _sound_backup(path: str) -> Iterator[Database]:
         yield source
 
 
-def restore(db: Database, backup_path: str) -> None:
+@contextlib.contextmanager
+def _image_for(db: Database, source: Database) -> Iterator[Database]:
+    """A private copy of a backup, with a commit id of its own and the page size of the store."""
+    page_size = db.maintain("PRAGMA page_size")[0]
+    with contextlib.closing(Database(TEMPORARY)) as image, image.lock.mutex:
+        copy(source, image)
+        commit_state(image, State.branch)
+        if image.maintain("PRAGMA page_size")[0] != page_size:
+            image.maintain(f"PRAGMA page_size = {page_size}")
+            image.maintain("VACUUM")
+        yield image
+
+
+def restore(db: Database, backup_path: str, examine: Examine) -> None:
     """Make a store equal to a backup, in one commit."""
     db.watch()
     if db.on_disk and os.path.exists(backup_path) and os.path.samefile(db.path, backup_path):
         raise errors.InputError(f"{backup_path} is the store itself. Name a backup of it")
-    with _sound_backup(backup_path) as source:
+    with _sound_backup(backup_path, examine) as sound, _image_for(db, sound) as source:
         try:
             commit_state(db, State.advance, keep_lock=True)  # this ties the WAL to the file
             copy(source, db)
-            commit_state(db, State.branch)
+            commit_state(db, State.advance)  # this checks that the file is there, and checkpoints
         finally:
             db.release()
             db.invalidate()
 
 
-def restore_anew(path: Path, backup_path: str) -> Path | None:
+def restore_anew(path: Path, backup_path: str, examine: Examine) -> Path | None:
     """Put a copy of a backup at `path`. Returns where the file that was there has been kept."""
     if path.is_dir():
         raise errors.InputError(f"{path} is a folder, not a store. Name the store's file")
-    with _sound_backup(backup_path) as source, beside(path) as draft:
+    with _sound_backup(backup_path, examine) as source, beside(path) as draft:
         backup(source, draft)
         let_go_of(str(path), moved_only=False)
         names = (f"{path}.damaged{f'-{n}' if n > 1 else ''}" for n in itertools.count(1))

@@ -6,7 +6,12 @@ import sqlalchemy as sa
 
 APPLICATION_ID = int.from_bytes(b"kdst")
 REVISION = "0002"  # the newest migration
-PAGE_SIZE = 4096
+PAGE_SIZE, WIDE_PAGE_SIZE = 4096, 32768  # in small pages, long rows would waste up to half
+SETTINGS = {
+    *("dims", "axes", "metric", "scale", "dtype", "split", "leaf_size", "lat_lon", "thin"),
+    *("id_type", "label_type", "signed_keys", "saved", "columns"),
+    *("index", "carried", "tree_columns"),
+}
 IDENTITY_MARK = b"\0kdst\xff"  # starts `state.identity`, so that the row can be found in a WAL
 NO_COMMIT = bytes(8)  # the `commit_id` of a store of format 0001
 
@@ -67,7 +72,22 @@ fields = sa.Table(
     metadata,
     sa.Column("name", sa.Text, primary_key=True),
     sa.Column("kind", sa.Text, primary_key=True),
+    sa.Column("terms", sa.Integer, nullable=False, server_default=sa.text("0")),
     sqlite_with_rowid=False,
+)
+
+terms = sa.Table(
+    "terms",
+    metadata,
+    sa.Column("code", sa.Integer, primary_key=True),
+    sa.Column("term", sa.Text, nullable=False, unique=True),
+)
+
+changes = sa.Table(
+    "changes",
+    metadata,
+    sa.Column("number", sa.Integer, primary_key=True),
+    sa.Column("ids", sa.LargeBinary),
 )
 
 settings = sa.Table(
@@ -86,7 +106,11 @@ state = sa.Table(
     "state",
     metadata,
     *(sa.Column(name, sa.Integer, nullable=False) for name in COUNTERS),
-    sa.Column("log", sa.LargeBinary, nullable=False),
+    sa.Column("node_log", sa.LargeBinary, nullable=False),
+    *(
+        sa.Column(name, sa.Integer, nullable=False, server_default=sa.text("0"))
+        for name in ("next_term", "changes")
+    ),
     *(
         sa.Column(name, sa.LargeBinary, nullable=False, server_default=sa.text(f"x'{'00' * 8}'"))
         for name in ("identity", "commit_id", "parent_id")

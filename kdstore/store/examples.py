@@ -36,7 +36,7 @@ class ExampleTable:
     def count(self, scope: Scope) -> int:
         state = self._session.state
         if scope.where:
-            return self._records.count(self._conditions(scope))
+            return self._index.count(self._conditions(scope))
         return state.labelled if scope.target == "label" else state.valued
 
     def rule(self, k: object, radius: object, p: object, weights: object) -> Rule:
@@ -54,10 +54,15 @@ class ExampleTable:
         )
 
     def find_voters(self, points: Array, rule: Rule, scope: Scope) -> Voters:
-        options = SearchOptions(rule.p, scope.where, scope.workers, rule.radius, scope.target)
-        return self._as_voters(
-            self._searcher.search(points, rule.k or ALL, options)[0], scope.target
+        options = SearchOptions(
+            p=rule.p,
+            where=scope.where,
+            workers=scope.workers,
+            match=scope.match,
+            radius=rule.radius,
+            target=scope.target,
         )
+        return self._as_voters(self._searcher.search(points, rule.k or ALL, options), scope.target)
 
     def scan(self, scope: Scope, keys: Array | None) -> Iterator[Examples]:
         records, names = self._records, ("id", "name", scope.target, "coords")
@@ -72,7 +77,7 @@ class ExampleTable:
                 points=records.coords(rows).astype(np.float64, copy=False),
                 keys=np.array(rows["id"], np.int64),
                 ids=item_array(rows[records.id_column], self._session.settings["id_type"]),
-                truth=records.encode_labels(cells) if scope.target == "label" else np.array(cells),
+                truth=records.label_codes(cells) if scope.target == "label" else np.array(cells),
             )
 
     def scan_field(self, field: filters.Field, scope: Scope) -> Iterator[object]:
@@ -86,16 +91,18 @@ class ExampleTable:
         session = self._session
         # Each halving of a store adds a subset, so all of them together keep within the budget.
         budget = session.budget * len(keys) // session.state.points
-        tree = self._index.tree_of(self._records.pages_of(INDEXED, keys), budget)
+        tree = self._index.tree().throwaway(
+            map(self._records.as_batch, self._records.pages_of(INDEXED, keys)), budget
+        )
         options = SearchOptions(p=rule.p, workers=scope.workers, ranked=True)
 
         def ranked(points: Array) -> Voters:
-            _, query = self._searcher.prepare(points, ALL, options)
+            query = self._searcher.prepare(points, ALL, options)
             found = tree.search(replace(query, k=min(rule.k or ALL, len(keys))))
             tree.trim()
             return self._as_voters(found, scope.target)
 
-        extent = Extent(session.space, tree.bounds())
+        extent = Extent(session.space, self._index.tree().bounds())
         return Subset(
             functools.partial(session.read, ranked), functools.partial(extent.report, p=rule.p)
         )

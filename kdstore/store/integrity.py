@@ -11,19 +11,20 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kdstore.errors import RESTORE, DamagedError, RowError
-from kdstore.kernels.layout import NO_LABEL, PointBatch, empty_batch
-from kdstore.metrics import Space
+from kdstore.kernels.layout import LABEL, VALUE, PointBatch, empty_batch
 from kdstore.storage import catalog, files, points
 from kdstore.storage.points import HIGHEST_ID, Columns
+from kdstore.store import cells
+from kdstore.store.codes import UNKNOWN
+from kdstore.store.records import INDEXED, RecordTable
 from kdstore.store.session import Session
-from kdstore.store.validation import arrays, meta
+from kdstore.store.validation import meta
 from kdstore.store.validation.arguments import brief
 from kdstore.tree.buffer import join, pick
 from kdstore.typing import Array
 
 BUCKETS = 1 << 16
 MOST_NAMED = 20
-UNKNOWN_LABEL = -2
 REBUILD = "`kdstore rebuild` repairs this"
 TRUST = (
     "`kdstore rebuild --trust tree` takes the index's copy, which has a checksum. If you changed "
@@ -52,39 +53,17 @@ def _buckets(keys: Array) -> Array:
     return (_mix(keys.view(np.uint64)) % BUCKETS).astype(np.intp)
 
 
-def _hashes(batch: PointBatch) -> Array:
-    values = np.where(np.isnan(batch.values), np.inf, batch.values)
+def _hashes(batch: PointBatch, columns: list[int]) -> Array:
+    fields = np.where(np.isnan(batch.fields), np.inf, batch.fields + 0.0)
     hashes = _mix(batch.ids.view(np.uint64) + 1)
-    for column in (*batch.coords.T, batch.labels, values):
+    for column in (*batch.coords.T, *fields.T[columns]):
         hashes = _mix(hashes + column.view(f"u{column.itemsize}"))
     return hashes
 
 
-def coordinates(blobs: Any, space: Space) -> Array:
-    """The `coords` column as an array. Raises RowError for a cell that is no point."""
-    size = space.dims * space.dtype.itemsize
-    if not set(map(type, blobs)) <= {bytes} or not set(map(len, blobs)) <= {size}:
-        row = next(
-            i for i, blob in enumerate(blobs) if type(blob) is not bytes or len(blob) != size
-        )
-        raise RowError(row, f"it does not hold {space.dims} coordinates")
-    return np.frombuffer(bytearray().join(blobs), space.dtype).reshape(-1, space.dims)
-
-
-def check_types(rows: Columns, label_type: str | None) -> None:
-    """Raise RowError for a label or value that another program has left, of the wrong type."""
-    label = {"int": int, "text": str, None: None}[label_type]
-    for name, kind in (("label", label), ("value", float)):
-        if not set(map(type, rows.get(name, ()))) <= {kind, type(None)}:
-            row = next(i for i, x in enumerate(rows[name]) if x is not None and type(x) is not kind)
-            raise RowError(row, f"its {name} {brief(rows[name][row])} is of the wrong type")
-
-
-def check_rows(rows: Columns, space: Space, label_type: str | None) -> None:
-    """Raise RowError for a row that no tree can hold."""
-    arrays.check_range(coordinates(rows["coords"], space), space)
-    check_types(rows, label_type)
-    arrays.values(rows["value"], len(rows["id"]))
+def _halves(rows: Columns) -> list[Columns]:
+    count = len(rows["id"])
+    return [points.pick(rows, half) for half in (range(count // 2), range(count // 2, count))]
 
 
 class Checker:
@@ -93,11 +72,14 @@ class Checker:
     def __init__(
         self,
         session: Session,
+        records: RecordTable,
         audit: Callable[[Callable[[PointBatch], None]], list[str]],
         progress: Callable[[int, int], object] | None = None,
     ) -> None:
         self._db, self._state = session.db, session.state
         self._settings, self._space = session.settings, session.space
+        self._records, carried = records, records.fields.carried.values()
+        self._columns = [LABEL, VALUE, *(at for kinds in carried for at in kinds.values())]
         self._audit, self._progress = audit, progress
         self._sums = np.zeros(BUCKETS, np.uint64)  # the tree's hashes less the table's
         self._seen = 0
@@ -108,7 +90,7 @@ class Checker:
     def problems(self) -> list[str]:
         """Everything that is wrong, each with its remedy."""
         found, readable = [], True
-        for part in (self._check_file, self._add_tree, lambda: self._add_table(with_meta=True)):
+        for part in (self._check_file, self._add_tree, self._add_table):
             try:
                 part()
             except DamagedError as error:
@@ -125,7 +107,7 @@ class Checker:
     def disagreement(self) -> Disagreement | None:
         """Where a sound tree and the table differ. Raises TreeDamagedError for any other tree."""
         self._add_tree()
-        self._add_table(with_meta=False)
+        self._add_table()
         return self._find_disagreement() if self._sums.any() else None
 
     def describe(self, found: Disagreement) -> str:
@@ -150,7 +132,7 @@ class Checker:
             raise DamagedError("\n".join(f"SQLite: {text}" for text in found) + f". {advice}")
 
     def _count(self, batch: PointBatch, combine: np.ufunc) -> None:
-        combine.at(self._sums, _buckets(batch.ids), _hashes(batch))
+        combine.at(self._sums, _buckets(batch.ids), _hashes(batch, self._columns))
         self._seen += len(batch.ids)
         if self._progress:
             self._progress(self._seen // 2, self._state.points)
@@ -163,14 +145,11 @@ class Checker:
         if found:
             raise TreeDamagedError("\n".join(found) + f". {REBUILD}")
 
-    def _pages(self, *more: str) -> Iterator[Columns]:
-        names = ("id", "label", "value", "coords", *more)
-        return points.pages(self._db, names, None, points.page_rows(self._space.dims))
+    def _pages(self) -> Iterator[Columns]:
+        return self._records.pages((*INDEXED, "meta"))
 
-    def _add_table(self, with_meta: bool) -> None:
-        for rows in self._pages(*["meta"] * with_meta):
-            if with_meta:
-                self._check_meta(rows)
+    def _add_table(self) -> None:
+        for rows in self._pages():
             self._count(self._batch(rows), np.subtract)
             self._uses.update(rows["label"])
             self._valued += len(rows["id"]) - rows["value"].count(None)
@@ -179,51 +158,48 @@ class Checker:
         if len(self._faults) < MOST_NAMED:
             self._faults.setdefault(key, cause)
 
-    def _check_meta(self, rows: Columns) -> None:
+    def _objects(self, rows: Columns) -> list[Any]:
+        """The meta of some rows, and none for one that is damaged."""
         try:
-            meta.decode(rows["meta"])
+            return (
+                meta.decode(rows["meta"])
+                if any(rows["meta"]) or "" in rows["meta"]
+                else [None] * len(rows["id"])
+            )
         except DamagedError:
-            for key, text in zip(rows["id"], rows["meta"], strict=True):
-                try:
-                    meta.decode([text])
-                except DamagedError:
-                    remedy = "update(id, meta=None) clears it"
-                    self._note(key, f"its meta is not a JSON object; {remedy}. Or: {RESTORE}")
+            if len(rows["id"]) > 1:
+                return [item for half in _halves(rows) for item in self._objects(half)]
+            remedy = "update(id, meta=None) clears it"
+            self._note(rows["id"][0], f"its meta is not a JSON object; {remedy}. Or: {RESTORE}")
+            return [None]
 
     def _batch(self, rows: Columns) -> PointBatch:
         """Rows as the tree should hold them. An unsound row becomes a point that no tree holds."""
-        space, count = self._space, len(rows["id"])
         try:
-            check_rows(rows, space, self._settings["label_type"])
+            cells.check_rows(rows, self._space, self._settings["label_type"])
         except RowError as error:
-            if count > 1:
-                halves = range(count // 2), range(count // 2, count)
-                return join([self._batch(points.pick(rows, half)) for half in halves])
+            if len(rows["id"]) > 1:
+                return join([self._batch(half) for half in _halves(rows)])
             self._note(rows["id"][0], error.cause)
-            batch = empty_batch(1, space.tree_dims, space.tree_dtype)
-            batch.coords[:], batch.values[:] = 0, 0
-            batch.ids[:], batch.labels[:] = rows["id"], UNKNOWN_LABEL
+            batch = self._empty(1)
+            batch.coords[:], batch.ids[:], batch.fields[:] = 0, rows["id"], UNKNOWN
             return batch
-        labels = [label for label in set(rows["label"]) if label is not None]
-        codes = dict.fromkeys(labels, UNKNOWN_LABEL) | {None: NO_LABEL}
-        codes |= catalog.codes_of(self._db, labels)
-        return PointBatch(
-            coords=space.to_tree(coordinates(rows["coords"], space)),
-            ids=np.array(rows["id"], np.int64),
-            labels=np.fromiter(map(codes.__getitem__, rows["label"]), np.int32, count),
-            values=np.array(rows["value"], np.float64),
-        )
+        return self._records.as_batch(rows, self._records.fields.columns(self._objects(rows)))
+
+    def _empty(self, size: int) -> PointBatch:
+        space = self._space
+        return empty_batch(size, space.tree_dims, space.tree_dtype, self._settings["tree_columns"])
 
     def _find_disagreement(self) -> Disagreement:
         def suspects(batch: PointBatch) -> PointBatch:
             return pick(batch, self._sums[_buckets(batch.ids)].nonzero()[0])
 
-        nothing = empty_batch(0, self._space.tree_dims, self._space.tree_dtype)
+        nothing = self._empty(0)
         parts = [nothing]
         self._audit(lambda batch: parts.append(suspects(batch)))
         tree = join(parts)
         table = join([nothing, *(suspects(self._batch(rows)) for rows in self._pages())])
-        in_tree, in_table = _hashes(tree), _hashes(table)
+        in_tree, in_table = _hashes(tree, self._columns), _hashes(table, self._columns)
         only_tree = pick(tree, np.isin(in_tree, in_table, invert=True).nonzero()[0])
         only_table = table.ids[np.isin(in_table, in_tree, invert=True)]
         return Disagreement(np.union1d(only_tree.ids, only_table), only_tree)

@@ -8,16 +8,17 @@ from typing import Any, Literal
 import numpy as np
 
 from kdstore.errors import RESTORE, DamagedError, InputError, RowError
+from kdstore.kernels.layout import LABEL, NO_LABEL, VALUE
 from kdstore.metrics import LARGEST
-from kdstore.storage import files, points, restoring, schema
+from kdstore.storage import catalog, files, points, restoring, schema
 from kdstore.storage.points import HIGHEST_ID
-from kdstore.store import integrity
+from kdstore.store import cells, fields
 from kdstore.store.index import Index
 from kdstore.store.integrity import Checker, Disagreement, TreeDamagedError
 from kdstore.store.records import INDEXED, RecordTable
 from kdstore.store.results import Info
-from kdstore.store.session import Session
-from kdstore.store.validation import arguments, rules
+from kdstore.store.session import Session, read_settings
+from kdstore.store.validation import arguments, filters, meta, rules
 from kdstore.typing import Array, Progress
 
 
@@ -49,6 +50,7 @@ class Maintenance:
             leaf_size=settings["leaf_size"],
             id_type=settings["id_type"],
             label_type=settings["label_type"],
+            indexed=fields.indexed(settings),
             saved=rules.from_stored(settings["saved"]),
             format=schema.REVISION,
             nodes=nodes,
@@ -62,23 +64,26 @@ class Maintenance:
 
     def _checker(self, progress: Progress = None) -> Checker:
         self._session.flush()
-        return Checker(self._session, self._index.audit, progress)
+        return Checker(self._session, self._records, self._index.audit, progress)
 
     def check(self, progress: Progress) -> list[str]:
         return self._session.read_once(lambda: self._checker(progress).problems())
 
-    def rebuild(self, progress: Progress, trust: Literal["points", "tree"] | None) -> None:
+    def rebuild(
+        self, progress: Progress, trust: Literal["points", "tree"] | None, index: Any = None
+    ) -> None:
+        """`index` says which keys the new tree carries; by default, what was last said."""
         if trust is not None:
             arguments.choice("trust", trust, ("points", "tree"))
 
         def from_sound_tree() -> None:
             self._reconcile(trust)
-            self._reindex(progress)
+            self._reindex(progress, index)
 
         def from_damaged_tree() -> bool:
             # Its pages may be damaged too, and SQLite can free those only outside a transaction.
             is_alone = self._session.savepoint is not None and self._session.savepoint.outer is None
-            self._reindex(progress, abandon=is_alone)
+            self._reindex(progress, index, abandon=is_alone)
             return is_alone
 
         try:
@@ -99,17 +104,20 @@ class Maintenance:
         """Make the points table say of these points what the tree does."""
         db, space, tree, stamp = self._db, self._session.space, found.in_tree, self._session.tick()
         points.delete(db, np.setdiff1d(found.keys, tree.ids).tolist())
-        rows = points.select(db, ("id", "coords"), "id", tree.ids.tolist())
+        rows = points.select(db, ("id", "coords", "meta"), "id", tree.ids.tolist())
         stored = dict(zip(rows["id"], rows["coords"], strict=True))
-        labels = self._records.label_decoder(tree.labels)(tree.labels).tolist()
+        texts = dict(zip(rows["id"], rows["meta"], strict=True))
+        codes = np.nan_to_num(tree.fields[:, LABEL], nan=NO_LABEL).astype(np.int32)
+        labels = self._records.label_decoder(codes)(codes).tolist()
         for row, key in enumerate(tree.ids.tolist()):
-            hint, value = None, tree.values.item(row)
+            hint, value = None, tree.fields.item(row, VALUE)
             with contextlib.suppress(RowError):
-                hint = integrity.coordinates([stored.get(key)], space)[0]
+                hint = cells.coordinates([stored.get(key)], space)[0]
             columns: points.Columns = {
                 "label": [labels[row]],
                 "value": [None if value != value else value],
                 "coords": [space.from_tree(tree.coords[row], hint).tobytes()],
+                "meta": [self._records.fields.repaired(texts.get(key), tree.fields[row])],
             }
             if key in stored:
                 points.update(db, [key], {"stamp": [stamp], **columns})
@@ -118,19 +126,45 @@ class Maintenance:
             else:
                 points.insert(db, {"id": [key], **columns}, stamp)
 
-    def _reindex(self, progress: Progress, abandon: bool = False) -> None:
+    def _reindex(self, progress: Progress, index: Any = None, abandon: bool = False) -> None:
         session, records, state = self._session, self._records, self._session.state
-        total = state.points
+        total, space = state.points, session.space
+        index = session.settings["index"] if index is None else self._keys_named(index)
         session.tick()
+        catalog.clear_terms(self._db)
+        state.next_term = 0
+        session.change_settings(
+            thin=arguments.is_wide(space.dims, space.dtype), **fields.fresh_settings(index)
+        )
         self._index.clear(abandon)
-        for rows in records.pages(INDEXED):
+        seen: dict[str, set[str]] = {}
+        for rows in records.pages((*INDEXED, "meta") if index and session.fields else INDEXED):
             with records.reporting_damage(rows):
-                integrity.check_rows(rows, session.space, session.settings["label_type"])
-            self._index.add(records.as_batch(rows, create=True), rows)
+                cells.check_rows(rows, space, session.settings["label_type"])
+            found = None
+            if "meta" in rows:
+                objects = meta.decode(rows["meta"])
+                session.add_fields(kinds := meta.kinds_of(objects))
+                first_seen = meta.first_seen(kinds, seen)
+                seen |= {key: kinds[key] for key in first_seen}
+                found = records.fields.admit(objects, first_seen)
+            self._index.add(records.as_batch(rows, found, create=True), rows)
             state.next_id = max(state.next_id, min(rows["id"][-1] + 1, HIGHEST_ID))
             if progress:
                 progress(state.points, max(total, state.points))
         self._index.tree()  # these points have old stamps, so later writes can't tell they wait
+
+    def _keys_named(self, index: Any) -> str | list[str]:
+        """The argument of `index`, with its names resolved as in a filter."""
+        session, names = self._session, arguments.index(index)
+        if names == "auto" or not session.state.points:
+            return names
+        settings = session.settings
+        found = (
+            filters.resolve_field(n, session.fields, settings["columns"], settings["axes"])
+            for n in names
+        )
+        return [field.key for field in found if field.key is not None]
 
     def rescale(self, scale: Any, progress: Progress) -> None:
         self._session.write(lambda: self._rescale(scale, progress), flush=True)
@@ -147,7 +181,7 @@ class Maintenance:
             )
         with contextlib.suppress(TreeDamagedError):
             self._reconcile(None)
-        self._session.set(scale=divisors, saved={})
+        self._session.change_settings(scale=divisors, saved={})
         self._reindex(progress)
 
     def _spread(self) -> tuple[Array, Array]:
@@ -176,5 +210,5 @@ class Maintenance:
 
     def restore(self, backup: str | os.PathLike[str]) -> None:
         with self._session.alone("restore") as db:
-            restoring.restore(db, os.path.realpath(arguments.path(backup)))
+            restoring.restore(db, os.path.realpath(arguments.path(backup)), read_settings)
             self._session.read(lambda: None)

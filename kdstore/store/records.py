@@ -11,22 +11,24 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kdstore.errors import DamagedError, RowError, StateError, UnknownIdError
-from kdstore.kernels.layout import NO_LABEL, PointBatch
+from kdstore.kernels.layout import LABEL, NO_LABEL, VALUE, PointBatch
 from kdstore.storage import catalog, points
 from kdstore.storage.catalog import State
 from kdstore.storage.guard import Stale
 from kdstore.storage.points import Columns
 from kdstore.storage.where import Filter
-from kdstore.store import integrity
+from kdstore.store import cells
+from kdstore.store.codes import Codes
 from kdstore.store.dictionary import Decoder, Dictionary, item_array
-from kdstore.store.results import Origin, Records
+from kdstore.store.fields import FieldIndex
+from kdstore.store.results import Included, Origin, Records
 from kdstore.store.session import Savepoint, Session
 from kdstore.store.validation import arguments, arrays, filters, meta
 from kdstore.typing import Array, Where
 
 RECORD = ("id", "name", "label", "value", "coords", "meta")
-INDEXED = ("id", "label", "value", "coords")  # what the tree holds of a point
-MAX_LABELS = 100_000  # the most whose codes, or changes in use, are kept in memory
+INDEXED = ("id", "label", "value", "coords")  # what the tree holds of a point, meta apart
+MAX_LABELS = 100_000  # the most whose changes in use are kept in memory
 
 
 class Moment(NamedTuple):
@@ -50,7 +52,7 @@ class RecordTable:
 
     def _forget(self) -> None:
         budget, kind = self._session.budget // 4, self._session.settings["label_type"]
-        self._codes: dict[Any, int] = {None: NO_LABEL}  # of the labels met lately
+        self.labels, self.fields = Codes(self._session, catalog.LABELS), FieldIndex(self._session)
         self._labels = Dictionary(self._fetch_labels, kind, optional=True, budget=budget)
         self._names = Dictionary(self._fetch_names, "text", optional=False, budget=budget)
         self._origin: Origin | None = None
@@ -83,42 +85,36 @@ class RecordTable:
 
     # Labels and text ids
 
-    def _damaged(self, what: str) -> DamagedError:
+    def damaged(self, what: str) -> DamagedError:
         return DamagedError(
             f"{self._session.path} is damaged: {what}. `kdstore check` names the points, and tells "
             "whether `kdstore rebuild` repairs it"
         )
 
     def _fetch_labels(self, codes: list[int]) -> dict[int, Any]:
-        found = catalog.labels_of(self._db, codes)
+        found = catalog.items_of_codes(self._db, catalog.LABELS, codes)
         if len(found) != len(codes):
-            raise self._damaged("its index names a label that the labels table lacks")
+            raise self.damaged("its index names a label that the labels table lacks")
         return found
 
     def _fetch_names(self, keys: list[int]) -> dict[int, Any]:
         rows = points.select(self._db, ("id", "name"), "id", keys)
         if len(rows["id"]) != len(keys):
-            raise self._damaged("its index has a point that the points table lacks")
+            raise self.damaged("its index has a point that the points table lacks")
         return dict(zip(rows["id"], rows["name"], strict=True))
 
     def label_decoder(self, codes: Array) -> Decoder:
         return self._labels.decoder(codes, self._session.state.next_label)
 
     def encode_labels(self, labels: Sequence[Any], create: bool = False) -> Array:
-        """The code of each label. With `create`, a new label gets one."""
-        if len(self._codes) > MAX_LABELS:
-            self._codes = {None: NO_LABEL}
-        codes, state = self._codes, self._session.state
-        if new := [label for label in dict.fromkeys(labels) if label not in codes]:
-            codes.update(catalog.codes_of(self._db, new))
-            if new := [label for label in new if label not in codes]:
-                if not create:
-                    raise self._damaged("a point has a label that the labels table lacks")
-                fresh = dict(zip(new, itertools.count(state.next_label)))
-                catalog.add_labels(self._db, fresh)
-                state.next_label += len(fresh)
-                codes.update(fresh)
-        return np.fromiter(map(codes.__getitem__, labels), np.int32, len(labels))
+        """The code of each label, as a column of the tree. With `create`, a new label gets one."""
+        if (missing := self.labels.missing(labels)) and create:
+            self.labels.add(missing)
+        return self.labels.column(labels)
+
+    def label_codes(self, labels: Sequence[Any]) -> Array:
+        """The code of each stored label, as searches give it."""
+        return np.nan_to_num(self.encode_labels(labels), nan=NO_LABEL).astype(np.int32)
 
     def count_in(self, rows: Columns, sign: int) -> None:
         """Count points that have come (1) or gone (-1), with their labels and values."""
@@ -198,6 +194,19 @@ class RecordTable:
             text += f". Its ids are of type {held}, and this one is {kind}"
         return UnknownIdError(text)
 
+    def cells_of(self, name: str, keys: Sequence[int]) -> list[Any]:
+        """What each of some points has in a field, or None."""
+        session, settings = self._session, self._session.settings
+        field = filters.resolve_field(name, session.fields, settings["columns"], settings["axes"])
+        column = self.id_column if field.role == "id" else field.role
+        found: dict[int, Any] = {}
+        for rows in self.pages_of(("id", column), np.unique(np.array(keys, np.int64))):
+            items = rows[column]
+            if field.key is not None:
+                items = [item.get(field.key) for item in meta.decode(items)]
+            found.update(zip(rows["id"], items, strict=True))
+        return [None if isinstance(found[key], list | dict) else found[key] for key in keys]
+
     # Turning rows into arrays
 
     @contextlib.contextmanager
@@ -209,13 +218,13 @@ class RecordTable:
             raise self._damaged_row(rows, error) from None
 
     def _damaged_row(self, rows: Columns, error: RowError) -> DamagedError:
-        return self._damaged(f"in the row with id {rows['id'][error.row]}, {error.cause}")
+        return self.damaged(f"in the row with id {rows['id'][error.row]}, {error.cause}")
 
     def coords(self, rows: Columns) -> Array:
         """The coordinates of some rows, whose labels and values are checked too."""
         try:
-            integrity.check_types(rows, self._session.settings["label_type"])
-            return integrity.coordinates(rows["coords"], self._session.space)
+            cells.check_types(rows, self._session.settings["label_type"])
+            return cells.coordinates(rows["coords"], self._session.space)
         except RowError as error:
             raise self._damaged_row(rows, error) from None
 
@@ -231,16 +240,35 @@ class RecordTable:
             single=single,
         )
 
+    @property
+    def tree_columns(self) -> tuple[str, ...]:
+        """The columns that `as_batch` reads."""
+        return (*INDEXED, "meta") if self.fields.carried else INDEXED
+
+    def as_fields(self, rows: Columns, fields: Array | None = None, create: bool = False) -> Array:
+        """The tree's fields for some rows. `fields` has those of their meta, if they are known."""
+        if fields is None and "meta" in rows:
+            fields = self.fields.columns(meta.decode(rows["meta"]))
+        elif fields is None:
+            fields = self.fields.empty(len(rows["id"]))
+        if labels := rows.get("label"):
+            fields[:, LABEL] = self.encode_labels(labels, create)
+        if values := rows.get("value"):
+            fields[:, VALUE] = np.array(values, np.float64)
+        return fields
+
     def as_batch(
-        self, rows: Columns, coords: Array | None = None, create: bool = False
+        self,
+        rows: Columns,
+        fields: Array | None = None,
+        coords: Array | None = None,
+        create: bool = False,
     ) -> PointBatch:
-        """Rows as the tree holds them. A column that is left out is empty."""
-        count, labels, values = len(rows["id"]), rows.get("label"), rows.get("value")
+        """Rows as the tree holds them."""
         return PointBatch(
             coords=self._session.space.to_tree(self.coords(rows) if coords is None else coords),
             ids=np.array(rows["id"], np.int64),
-            labels=self.encode_labels(labels, create) if labels else _NO_LABEL.repeat(count),
-            values=np.array(values, np.float64) if values else _NO_VALUE.repeat(count),
+            fields=self.as_fields(rows, fields, create),
         )
 
     # The store's reads
@@ -250,14 +278,13 @@ class RecordTable:
         found = set(self.find(wanted, kind, ("id",))[self.id_column])
         return np.fromiter(map(found.__contains__, wanted), bool, len(wanted))
 
+    def select(self, keys: Array) -> Records:
+        """The points with these keys, in the order of the keys' values."""
+        return self.as_records(points.select(self._db, RECORD, "id", keys.tolist()))
+
     def get(self, ids: Any) -> Records:
         wanted, kind = arrays.ids_or_labels("id", ids, None)
         return self.as_records(self.rows(wanted, kind, RECORD), arrays.is_one(ids))
-
-    def count(self, conditions: Filter | None) -> int:
-        if conditions is None:
-            return self._session.state.points
-        return points.count(self._db, conditions)
 
     def scan(self, where: Filter | None, size: int | None) -> Iterator[Records]:
         """Outside a transaction, a second connection holds the snapshot, so the loop may write."""
@@ -299,19 +326,24 @@ class RecordTable:
         self._origin, self._origin_epoch = Origin(fetch, names, labels), session.epoch
         return self._origin
 
+    def including(self, origin: Origin, keys: Array, columns: Sequence[str]) -> Origin:
+        """An origin that has these columns of these points already."""
+        wanted = list(set(keys.tolist()))
+        held = {name: points.cells(self._db, name, wanted) for name in columns}
+        if any(len(found) != len(wanted) for found in held.values()):
+            raise self.damaged("its index has a point that the points table lacks")
+        included = Included(held, self._session.space)
+        return Origin(origin.fetch, origin.names, origin.labels, included)
+
     def _fetch(self, moment: Moment, keys: Array, column: str) -> Any:
         """The coordinates or meta of points that a search found."""
-        unique, picks = np.unique(keys, return_inverse=True)
-        rows = points.select(self._db, ("id", "stamp", column), "id", unique.tolist())
-        changed = len(rows["id"]) < len(unique) or max(rows["stamp"], default=0) > moment.clock
+        wanted = list(set(keys.tolist()))
+        rows = points.select(self._db, ("id", "stamp", column), "id", wanted)
+        changed = len(rows["id"]) < len(wanted) or max(rows["stamp"], default=0) > moment.clock
         if changed or not (moment.savepoint or moment.lifetime).stands or moment.lifetime.undone:
             raise StateError(
-                "a point of this result has changed or gone since the search. Search again, "
-                "or search and read inside one `with store.snapshot():` block"
+                "a point of this result has changed or gone since the search. Search again with "
+                "include=, or search and read inside one `with store.snapshot():` block"
             )
-        if column == "coords":
-            return self.coords(rows)[picks]
-        return meta.decode([rows[column][i] for i in picks.tolist()])
-
-
-_NO_LABEL, _NO_VALUE = np.array([NO_LABEL], np.int32), np.array([np.nan])
+        held = {column: dict(zip(rows["id"], rows[column], strict=True))}
+        return Included(held, self._session.space).read(keys, column)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Protocol, TypedDict, TypeVar
 
@@ -9,9 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kdstore.display import Columns, Tabular, cached
-from kdstore.errors import StateError
+from kdstore.errors import DamagedError, RowError, StateError
 from kdstore.learning.source import Settings
-from kdstore.metrics import default_axes
+from kdstore.metrics import Space, default_axes
+from kdstore.store import cells
 from kdstore.store.dictionary import Decoder
 from kdstore.store.validation import meta
 from kdstore.tree.explain import Step
@@ -37,6 +39,28 @@ if TYPE_CHECKING:
     MetaItem = typing_extensions.TypeVar("MetaItem", default=dict[str, Json])
 else:
     MetaItem = TypeVar("MetaItem")
+
+
+def _with_details(
+    first: Columns,
+    points: Array | None,
+    axes: Sequence[str] | None,
+    objects: Sequence[Any],
+    suffix: str = "",
+) -> Columns:
+    """Some columns, then one for each axis and for each meta key. A name in use gains a _."""
+    more: list[tuple[str, Any]] = []
+    if points is not None:
+        more += zip(axes or default_axes(points.shape[1]), points.T, strict=True)
+    for key in dict.fromkeys(itertools.chain.from_iterable(objects)):
+        more.append((key, [item.get(key, np.nan) for item in objects]))
+    columns = dict(first)
+    for name, column in more:
+        name += suffix
+        while name in columns:
+            name += "_"
+        columns[name] = column
+    return columns
 
 
 class Record(Protocol):
@@ -85,24 +109,38 @@ class Records(Tabular):
     def __len__(self) -> int:
         return len(self._texts)
 
+    def take(self, rows: IntArray) -> "Records":
+        """Some of the points, by their positions."""
+        ids, labels, values = (column[rows] for column in self._own.values())
+        texts = [self._texts[row] for row in rows.tolist()]
+        return Records(ids, np.atleast_2d(self.points)[rows], labels, values, texts, self._axes)
+
     def __repr__(self) -> str:
         return f"Records(ids={self.ids!r}, points={self.points!r}, labels={self.labels!r})"
 
     def _columns(self) -> Columns:
         points, objects = np.atleast_2d(self.points), meta.decode(self._texts)
-        axes = zip(self._axes or default_axes(points.shape[1]), points.T, strict=True)
-        keys = dict.fromkeys(itertools.chain.from_iterable(objects))
-        extra = ((key, [item.get(key, np.nan) for item in objects]) for key in keys)
-        columns: dict[str, Any] = dict(self._own)
-        for name, column in itertools.chain(axes, extra):
-            while name in columns:
-                name += "_"
-            columns[name] = column
-        return columns
+        return _with_details(self._own, points, self._axes, objects)
 
 
 def _detached(keys: Array, column: str) -> Any:
     raise StateError("a pickled result has no store. Read .points and .meta before, or use get()")
+
+
+class Included(NamedTuple):
+    """The "coords" or "meta" of some points, by their keys, as the table had them."""
+
+    columns: dict[str, dict[int, Any]]
+    space: Space
+
+    def read(self, keys: Array, column: str) -> Any:
+        found = list(map(self.columns[column].__getitem__, keys.tolist()))
+        if column == "meta":
+            return meta.decode(found)
+        try:
+            return cells.coordinates(found, self.space)
+        except RowError as error:
+            raise DamagedError(f"a point is damaged: {error.cause}. Run `kdstore check`") from None
 
 
 class Origin(NamedTuple):
@@ -111,6 +149,12 @@ class Origin(NamedTuple):
     fetch: Callable[[Array, str], Any]  # the points' "coords" or "meta", if they are unchanged
     names: Decoder | None
     labels: Decoder
+    included: Included | None = None
+
+    def read(self, keys: Array, column: str) -> Any:
+        included = self.included
+        is_held = included is not None and column in included.columns
+        return included.read(keys, column) if included and is_held else self.fetch(keys, column)
 
 
 class FlatNeighbors(NamedTuple):
@@ -123,7 +167,7 @@ class FlatNeighbors(NamedTuple):
 
 def _neighbor_columns(flat: FlatNeighbors) -> Columns:
     hits = flat.neighbors
-    return {
+    columns: Columns = {
         "query": flat.queries,
         "rank": flat.ranks,
         "id": hits.ids,
@@ -131,12 +175,14 @@ def _neighbor_columns(flat: FlatNeighbors) -> Columns:
         "label": hits.labels,
         "value": hits.values,
     }
+    return hits._with_included(columns)
 
 
 class Neighbors(Tabular, Generic[MetaItem]):
     """Points found, nearest first: arrays of shape (k,) for one query, or (m, k) for a batch.
 
-    `.points` and `.meta` are fetched when first read, and raise if the point has since changed.
+    `.points` and `.meta` are fetched when first read, unless the search had `include`, and raise
+    if the point has since changed.
     Each attribute is a copy, so changing one in place leaves the rest in line with `.distances`.
     """
 
@@ -173,14 +219,24 @@ class Neighbors(Tabular, Generic[MetaItem]):
     @cached
     def points(self) -> PointArray:
         """The coordinates, of shape (k, d) or (m, k, d)."""
-        points = self._origin.fetch(self._keys.ravel(), "coords")
+        points = self._origin.read(self._keys.ravel(), "coords")
         return points.reshape(*self._keys.shape, points.shape[1])
 
     @cached
     def meta(self) -> list[MetaItem]:
         """A dict for each neighbour; for a batch, a list of them for each query."""
-        found = self._origin.fetch(self._keys.ravel(), "meta")
+        found = self._origin.read(self._keys.ravel(), "meta")
+        if self._keys.ndim == 1:
+            return found
         return np.fromiter(found, object, len(found)).reshape(self._keys.shape).tolist()
+
+    def _with_included(self, columns: Columns, suffix: str = "") -> Columns:
+        included = self._origin.included
+        if included is None:
+            return columns
+        points = self.points if "coords" in included.columns else None
+        objects = self.meta if "meta" in included.columns else ()
+        return _with_details(columns, points, included.space.axes, objects, suffix)
 
     def _map(self, change: Callable[[Array], Array]) -> "Neighbors":
         codes = change(self._codes) if self._codes.size else self._codes
@@ -209,7 +265,8 @@ class Neighbors(Tabular, Generic[MetaItem]):
 
     def __getstate__(self) -> dict[str, object]:
         names, labels = self._origin.names, self._origin.labels
-        origin = Origin(_detached, names and names.only(self._keys), labels.only(self._codes))
+        names, labels = names and names.only(self._keys), labels.only(self._codes)
+        origin = Origin(_detached, names, labels, self._origin.included)
         return vars(self) | {"_origin": origin}
 
 
@@ -268,19 +325,35 @@ class Pairs(Tabular):
     ids: IdArray
     labels: LabelArray
     distances: FloatArray
+    _hits: "Neighbors[list[dict[str, Json]]]" = dataclasses.field(repr=False)
+
+    @property
+    def points(self) -> PointArray:
+        """The coordinates, of shape (n, 2, d). They are fetched as those of `Neighbors` are."""
+        return self._hits.points
+
+    @property
+    def meta(self) -> list[list[dict[str, Json]]]:
+        """Two dicts for each pair."""
+        return self._hits.meta
 
     def __len__(self) -> int:
         return len(self.distances)
 
     def _columns(self) -> Columns:
         (id_a, id_b), (label_a, label_b) = self.ids.T, self.labels.T
-        return {
+        columns: Columns = {
             "id_a": id_a,
             "id_b": id_b,
             "distance": self.distances,
             "label_a": label_a,
             "label_b": label_b,
         }
+        for side, suffix in enumerate(("_a", "_b")):
+            columns = self._hits._map(operator.itemgetter(np.s_[:, side]))._with_included(
+                columns, suffix
+            )
+        return columns
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -317,6 +390,7 @@ class Info(TypedDict):
     leaf_size: int
     id_type: IdType | None
     label_type: IdType | None
+    indexed: tuple[str, ...]
     saved: Settings
     format: str
     nodes: int

@@ -1,6 +1,9 @@
 """From a search's arguments to a query for a tree, and from what that finds to a result."""
 
+import functools
+import itertools
 import sys
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,23 +11,26 @@ import numpy as np
 
 from kdstore import metrics
 from kdstore.errors import InputError
-from kdstore.kernels.collect import ANY, LABELLED, VALUED
 from kdstore.kernels.distance import AS_IS
+from kdstore.kernels.ragged import offsets_of
 from kdstore.storage import points as table
+from kdstore.storage.points import Columns
+from kdstore.storage.where import Filter
 from kdstore.store.extent import Extent
 from kdstore.store.index import Index
 from kdstore.store.records import INDEXED, RECORD, RecordTable
-from kdstore.store.results import Explanation, NeighborLists, Neighbors, Pairs, Records
+from kdstore.store.results import Explanation, NeighborLists, Neighbors, Origin, Pairs, Records
 from kdstore.store.session import Session
 from kdstore.store.validation import arguments, arrays, filters
+from kdstore.store.validation import match as matching
 from kdstore.tree.explain import Outline
-from kdstore.tree.kdtree import KDTree
-from kdstore.tree.query import NO_LABELS, NO_LIMIT, NO_VALUES, Query, QueryResult
+from kdstore.tree.query import FEW, NO_LABELS, NO_LIMIT, NO_VALUES, Query, QueryResult
 from kdstore.typing import Array, Target, Where
 
 ALL = sys.maxsize
-RARE = 64  # a walk would pass over most of the tree to find one point in this many
-NEEDS = {None: ANY, "label": LABELLED, "value": VALUED}
+SPARE_ROOM = 1 << 18  # room for this many neighbours costs less than counting a filter's matches
+# Nanoseconds: to search for one value of `match` by itself, and to put one point in a group's tree.
+GROUP_CALL, GROUP_POINT = 100_000, 150
 
 
 @dataclass(slots=True)
@@ -34,6 +40,8 @@ class SearchOptions:
     p: Any = None
     where: Where = None
     workers: Any = None
+    match: Any = None
+    include: Any = None
     radius: Any = None
     target: Target | None = None  # only points that have a label, or a value
     ranked: bool = False  # report the reduced distances that points are ranked by
@@ -52,108 +60,235 @@ class Searcher:
 
     def __init__(self, session: Session, records: RecordTable, index: Index) -> None:
         self._session, self._records, self._index = session, records, index
+        self._prepared: dict[tuple[Any, ...], Query] = {}
+        self._prepared_epoch = session.epoch
 
-    def prepare(self, points: Array, k: int, options: SearchOptions) -> tuple[KDTree, Query]:
-        """The tree to search for checked points, and the query to put to it."""
+    # From arguments to a query
+
+    def _new_query(
+        self, k: int, p: float | None, workers: int | None, options: SearchOptions
+    ) -> Query:
         space, state, target = self._session.space, self._session.state, options.target
-        params, report_as = space.measure(arguments.order_or_none(options.p, space.metric))
-        eligible = state.labelled if target == "label" else state.valued if target else state.points
-        where = self._records.conditions(options.where) if options.where is not None else None
-        if (
-            target
-            and eligible < state.points
-            and (where is not None or eligible * RARE < state.points)
-        ):
-            where = filters.both(where, filters.having(target))
-        tree, size = self._index.matching(where)
-        radius, workers = options.radius, options.workers
-        return tree, Query(
-            points=space.to_tree(points),
-            k=min(k, size, eligible),
-            limits=NO_LIMIT if radius is None else _limits(radius, len(points), report_as),
+        params, report_as = space.measure(p)
+        return Query(
+            points=NO_VALUES,
+            k=min(k, self._eligible(target)),
             params=params,
             report_as=AS_IS if options.ranked else report_as,
-            need=NEEDS[target] if eligible < size else ANY,
             labels=state.labelled > 0 and target != "value",
             values=state.valued > 0 and target != "label",
-            workers=None if workers is None else arguments.count("workers", workers),
+            workers=workers,
         )
 
-    def search(self, points: Array, k: int, options: SearchOptions) -> tuple[QueryResult, int]:
-        """What is found, and how many points that is for each query when there is no radius."""
-        tree, query = self.prepare(points, k, options)
-        if not len(points) or (k and not query.k):
-            nothing = QueryResult.of(np.zeros(len(points), np.int64), query.result_arrays(0))
-            return nothing, query.k
-        found = tree.search(query)
-        if options.radius is None and len(found.keys) != len(points) * query.k:
-            raise self._index.nodes.damaged("it has fewer points than the store")
-        return found, query.k
+    def _eligible(self, target: Target | None) -> int:
+        state = self._session.state
+        return state.labelled if target == "label" else state.valued if target else state.points
 
-    def as_neighbors(self, found: QueryResult, shape: tuple[int, int] | None = None) -> Neighbors:
-        """A flat list of neighbours, or a batch of this shape."""
-        origin = self._records.origin(found.keys, found.labels)
-        if shape is None:
-            return Neighbors(found.distances, found.keys, found.labels, found.values, origin)
+    def prepare(self, points: Array, k: int, options: SearchOptions) -> Query:
+        """The query for checked points, with no filter yet. It is reused by the next like call."""
+        session, p, workers, radius = self._session, options.p, options.workers, options.radius
+        if p is not None:
+            p = arguments.order(p, session.space.metric)
+        if workers is not None:
+            workers = arguments.count("workers", workers)
+        if self._prepared_epoch != session.epoch or len(self._prepared) > 64:
+            self._prepared, self._prepared_epoch = {}, session.epoch
+        key = k, p, workers, options.target, options.ranked
+        query = self._prepared.get(key)
+        if query is None:
+            query = self._prepared[key] = self._new_query(k, p, workers, options)
+        space = session.space
+        query.points = space.to_tree(points) if space.mapped else points
+        query.limits = (
+            NO_LIMIT if radius is None else _limits(radius, len(points), space.measure(p)[1])
+        )
+        query.predicate = None
+        return query
+
+    def _filter(self, options: SearchOptions) -> Filter | None:
+        where, target = self._records.conditions(options.where), options.target
+        if target and self._eligible(target) < self._session.state.points:
+            return filters.both(where, filters.having(target))
+        return where
+
+    def _set_filter(self, query: Query, where: Filter) -> None:
+        query.predicate = self._index.predicates.compile(where)
+        query.filter_key = self._session.epoch, where
+
+    # Running it
+
+    def search(self, points: Array, k: int, options: SearchOptions) -> QueryResult:
+        """`options.match` must be checked, as the points are."""
+        query = self.prepare(points, k, options)
+        is_plain = options.where is None and options.target is None
+        where = None if is_plain else self._filter(options)
+        try:
+            if options.match is not None:
+                return self._search_groups(query, k, where, options.match)
+            return self._run(query, k, where)
+        finally:
+            query.points = query.limits = NO_VALUES  # they may be large
+
+    def _run(self, query: Query, k: int, where: Filter | None) -> QueryResult:
+        tree, count = self._index.tree(), len(query.points)
+        if where is not None:
+            self._set_filter(query, where)
+            if query.limits is NO_LIMIT and count * query.k > SPARE_ROOM and query.k > FEW:
+                assert query.predicate is not None
+                query = replace(query, k=min(query.k, tree.count_matches(query.predicate)))
+        if not count or (k and not query.k):
+            return QueryResult.joined(query, [])
+        found = tree.search(query)
+        if where is None and query.limits is NO_LIMIT and len(found.keys) != count * query.k:
+            raise self._index.nodes.damaged("it has fewer points than the store")
+        return found
+
+    def _groups_asked(self, match: matching.Columns) -> tuple[Array, list[Any]]:
+        session = self._session
+        return matching.groups(match, session.settings, session.fields, not session.state.points)
+
+    def _search_groups(self, query: Query, k: int, where: Filter | None, match: Any) -> QueryResult:
+        """Many groups are searched at once, in a tree each. A few are each a filter."""
+        group_of_each, asked = self._groups_asked(match)
+        real = [conditions for conditions in asked if conditions]
+        if not real or (k and not query.k):
+            return QueryResult.joined(query, [])
+        each = GROUP_CALL
+        if not self._index.predicates.is_in_tree((real[0],)):
+            each += GROUP_POINT * self._session.state.points  # a pass over the table
+        pays = len(real) > 2 and len(real) * each > GROUP_POINT * self._session.state.points
+        if groups := self._index.groups(where, real[0], build=pays):
+            return groups.search(query, group_of_each, asked)
+        order, parts = group_of_each.argsort(kind="stable"), []
+        ends = offsets_of(np.bincount(group_of_each, minlength=len(asked))).tolist()
+        for conditions, (start, end) in zip(asked, itertools.pairwise(ends), strict=True):
+            if conditions:
+                rows = order[start:end]
+                narrowed = functools.reduce(filters.both, conditions, where)
+                parts.append((rows, self._run(query.part(rows), k, narrowed)))
+        return QueryResult.joined(query, parts)
+
+    # From what is found to a result
+
+    def _origin(self, keys: Array, codes: Array, options: SearchOptions) -> Origin:
+        origin = self._records.origin(keys, codes)
+        if options.include is None:
+            return origin
+        return self._records.including(origin, keys.ravel(), arguments.include(options.include))
+
+    def _flat(self, found: QueryResult, options: SearchOptions) -> Neighbors:
+        origin = self._origin(found.keys, found.labels, options)
+        return Neighbors(found.distances, found.keys, found.labels, found.values, origin)
+
+    def _batch(
+        self, found: QueryResult, k: int, options: SearchOptions
+    ) -> Neighbors | NeighborLists:
+        """With one filter for all, every query finds as many points."""
+        if options.match is not None:
+            return NeighborLists(found.offsets, self._flat(found, options))
+        count = len(found.counts)
+        shape = (
+            count,
+            len(found.keys) // count if count else min(k, self._index.count(self._filter(options))),
+        )
         return Neighbors(
             distances=found.distances.reshape(shape),
             keys=found.keys.reshape(shape),
             codes=found.labels.reshape(shape) if len(found.labels) else NO_LABELS,
             values=found.values.reshape(shape) if len(found.values) else NO_VALUES,
-            origin=origin,
+            origin=self._origin(found.keys, found.labels, options),
         )
 
-    def nearest(self, q: Any, k: Any, options: SearchOptions) -> Neighbors:
+    def _checked(self, q: Any, options: SearchOptions) -> tuple[Array, bool, SearchOptions]:
         points, single = arrays.queries(q, self._session.space)
-        found, width = self.search(points, arguments.count("k", k), options)
-        return self.as_neighbors(found, None if single else (len(points), width))
+        if options.match is not None:
+            options = replace(options, match=matching.columns(options.match, q, len(points)))
+        return points, single, options
 
-    def neighbors(self, ids: Any, k: Any, options: SearchOptions) -> Neighbors:
+    def _around_stored(self, rows: Columns, options: SearchOptions) -> tuple[Array, SearchOptions]:
+        """Stored points as queries. `match` may name fields, to match each point's own value."""
+        points, match = self._records.coords(rows).astype(np.float64, copy=False), options.match
+        if match is None:
+            return points, options
+        names = [match] if isinstance(match, str) else match
+        own = (
+            {n: self._records.cells_of(n, rows["id"]) for n in names}
+            if isinstance(names, list | tuple)
+            else None
+        )
+        return points, replace(options, match=matching.columns(match, own, len(points)))
+
+    # The store's searches
+
+    def nearest(self, q: Any, k: Any, options: SearchOptions) -> Neighbors | NeighborLists:
+        points, single, options = self._checked(q, options)
+        found = self.search(points, k := arguments.count("k", k), options)
+        return self._flat(found, options) if single else self._batch(found, k, options)
+
+    def neighbors(self, ids: Any, k: Any, options: SearchOptions) -> Neighbors | NeighborLists:
         k, (wanted, kind) = arguments.count("k", k), arrays.ids_or_labels("id", ids, None)
         rows = self._records.rows(wanted, kind, ("id", "coords"))
-        points = self._records.coords(rows).astype(np.float64, copy=False)
-        found, width = self.search(points, k + 1, options)
-        others = found.keys.reshape(len(points), width) != np.array(rows["id"], np.int64)[:, None]
-        width = min(k, width - (not others.all()))
-        kept = others & (others.cumsum(axis=1) <= width)
-        found = found.take(kept.ravel(), kept.sum(axis=1))
-        return self.as_neighbors(found, None if arrays.is_one(ids) else (len(points), width))
+        points, options = self._around_stored(rows, options)
+        found = self.search(points, k + 1, options).without(rows["id"], k)
+        if arrays.is_one(ids):
+            return self._flat(found, options)
+        if (
+            options.match is None
+            and len(points)
+            and (width := found.counts.min()) < found.counts.max()
+        ):
+            found = found.first(width)  # some are themselves among too few matches
+        return self._batch(found, k, options)
 
     def within(self, q: Any, limit: Any, options: SearchOptions) -> Neighbors | NeighborLists:
-        points, single = arrays.queries(q, self._session.space)
-        found, _ = self.search(
+        points, single, options = self._checked(q, options)
+        found = self.search(
             points, ALL if limit is None else arguments.count("limit", limit), options
         )
-        hits = self.as_neighbors(found)
+        hits = self._flat(found, options)
         return hits if single else NeighborLists(found.offsets, hits)
 
     def count(self, q: Any, options: SearchOptions) -> Any:
-        points, single = arrays.queries(q, self._session.space)
-        counts = self.search(points, 0, options)[0].counts
+        points, single, options = self._checked(q, options)
+        counts = self.search(points, 0, options).counts
         return counts.item() if single else counts
 
-    def in_box(self, low: Any, high: Any, where: Where) -> Records:
+    def in_box(self, low: Any, high: Any, options: SearchOptions) -> Records:
         space = self._session.space
         box = metrics.Box(space, arrays.corner(low, space), arrays.corner(high, space))
-        for axis in (box.low > box.high).nonzero()[0]:
-            if not space.lat_lon or axis == space.lat_lon[0]:
+        arguments.include(options.include or ())  # records have it all anyway
+        for axis, (least, most) in enumerate(zip(box.low.tolist(), box.high.tolist(), strict=True)):
+            if least > most and (not space.lat_lon or axis == space.lat_lon[0]):
                 raise InputError(
-                    f"on axis {axis}, low is {box.low[axis]:g} and high is {box.high[axis]:g}, "
-                    "so the box is inside out. Swap them"
+                    f"on axis {axis}, low is {least:g} and high is {most:g}, so the box is inside "
+                    "out. Swap them"
                 )
-        tree, _ = self._index.matching(self._records.conditions(where))
-        rows = table.select(self._session.db, RECORD, "id", tree.near_box(*box.cover()).tolist())
-        picks = box.holds(self._records.coords(rows)).nonzero()[0].tolist()
-        return self._records.as_records(table.pick(rows, picks))
+        query = Query(NO_VALUES, ALL)
+        if (where := self._one_filter(low, options)) is not None:
+            self._set_filter(query, where)
+        found = self._records.select(self._index.tree().near_box(query, *box.cover()))
+        inside = box.holds(found.points)
+        return found if inside.all() else found.take(inside.nonzero()[0])
+
+    def _one_filter(self, q: Any, options: SearchOptions) -> Filter | None:
+        """`where` and `match` as one filter, for one query."""
+        where = self._filter(options)
+        if options.match is None:
+            return where
+        (conditions,) = self._groups_asked(matching.columns(options.match, q, 1))[1]
+        return functools.reduce(filters.both, conditions, where) if conditions else ()
 
     def pairs(self, options: SearchOptions) -> Pairs:
-        records = self._records
-        self.search(np.empty((0, self._session.space.dims)), ALL, options)  # refuses bad arguments
-        parts = [(np.empty((0, 2), np.int64), np.empty((0, 2), np.int32), np.empty(0))]
-        for rows in records.pages(INDEXED, records.conditions(options.where)):
-            found, _ = self.search(records.coords(rows).astype(np.float64), ALL, options)
+        records, match = self._records, options.match
+        if isinstance(match, Mapping):
+            raise InputError("pairs takes the names of the fields to match, as in match='country'")
+        nothing: Columns = {"id": [], "label": [], "coords": []}  # so that the options are checked
+        parts = []
+        for rows in itertools.chain([nothing], self._index.pages(INDEXED, self._filter(options))):
+            points, asked = self._around_stored(rows, options)
+            found = self.search(points, ALL, asked)
             self._index.trim()
-            own, codes = np.array(rows["id"], np.int64), records.encode_labels(rows["label"])
+            own, codes = np.array(rows["id"], np.int64), records.label_codes(rows["label"])
             owners = np.repeat(np.arange(len(own)), found.counts)
             kept = own[owners] < found.keys
             owners = owners[kept]
@@ -162,24 +297,26 @@ class Searcher:
             parts.append((keys, np.column_stack([codes[owners], others]), found.distances[kept]))
         keys, codes, distances = map(np.concatenate, zip(*parts, strict=True))
         order = distances.argsort(kind="stable")
-        hits = Neighbors(
-            distances, keys[order], codes[order], NO_VALUES, records.origin(keys, codes)
-        )
-        return Pairs(ids=hits.ids, labels=hits.labels, distances=distances[order])
+        keys, codes, distances = keys[order], codes[order], distances[order]
+        both = np.broadcast_to(distances[:, None], keys.shape)
+        hits: Any = Neighbors(both, keys, codes, NO_VALUES, self._origin(keys, codes, options))
+        return Pairs(hits.ids, hits.labels, distances, hits)
 
     def explain(self, q: Any, k: Any, options: SearchOptions) -> Explanation:
         points, _ = arrays.queries(q, self._session.space)
         if len(points) != 1:
             raise InputError(f"explain follows one query, not {len(points):,}. Give one point")
-        loaded = self._index.rows_loaded
-        tree, query = self.prepare(points, arguments.count("k", k), options)
-        trace = tree.explain(replace(query, k=max(query.k, 1)))
+        tree, query = self._index.tree(), self.prepare(points, arguments.count("k", k), options)
+        loaded, query = self._index.rows_loaded, replace(query, k=max(query.k, 1))
+        if (where := self._one_filter(q, options)) is not None:
+            self._set_filter(query, where)
+        trace = tree.explain(query)
         keys = np.array([step.id for step in trace.steps if step.id is not None], np.int64)
         names = self._records.origin(keys, NO_LABELS).names
         ids = iter((names(keys) if names else keys).tolist())
         return Explanation(
             method=trace.method,
-            neighbors=self.as_neighbors(trace.found),
+            neighbors=self._flat(trace.found, options),
             rows_loaded=self._index.rows_loaded - loaded,
             scored=trace.scored,
             steps=[
@@ -194,3 +331,13 @@ class Searcher:
     def extent(self) -> Extent | None:
         session = self._session
         return Extent(session.space, self._index.tree().bounds()) if session.state.points else None
+
+    def select(self, ids: Any, where: Where) -> Records:
+        records, conditions = self._records, self._records.conditions(where)
+        if ids is None:
+            return records.select(self._index.keys(conditions))
+        rows = records.rows(*arrays.ids_or_labels("id", ids, None), RECORD)
+        keys = table.matching(self._session.db, conditions, rows["id"])
+        return records.as_records(
+            table.pick(rows, [i for i, k in enumerate(rows["id"]) if k in keys])
+        )

@@ -10,8 +10,9 @@ from collections.abc import Callable, Generator, Iterator
 from typing import Any, Protocol, TypeVar
 
 from kdstore.errors import RESTORE, DamagedError, KdstoreError, OutOfMemoryError, StateError
+from kdstore.kernels.layout import MAX_COLUMNS, OWN_COLUMNS
 from kdstore.metrics import Space
-from kdstore.storage import catalog
+from kdstore.storage import catalog, schema
 from kdstore.storage.catalog import State
 from kdstore.storage.database import Database
 from kdstore.storage.guard import Stale
@@ -57,6 +58,23 @@ class Savepoint:
         return not self.undone and (self.outer is None or self.outer.stands)
 
 
+def read_settings(db: Database) -> tuple[dict[str, Any], Space]:
+    try:
+        settings = catalog.read_settings(db)
+        if missing := schema.SETTINGS - settings.keys():
+            raise ValueError(f"the setting {min(missing)} is missing")
+        if not (
+            settings["leaf_size"] > 0 and OWN_COLUMNS <= settings["tree_columns"] <= MAX_COLUMNS
+        ):
+            raise ValueError("a setting is out of range")
+        names = "dims", "axes", "metric", "scale", "dtype", "lat_lon"
+        return settings, Space(**{name: settings[name] for name in names})
+    except KdstoreError:
+        raise
+    except (TypeError, ValueError) as error:
+        raise DamagedError(f"the settings of {db.path} are damaged. {RESTORE}") from error
+
+
 class Session:
     """`state`, `settings`, `space` and `fields` are current inside `read` and `write`."""
 
@@ -100,14 +118,8 @@ class Session:
             part.invalidate(since)
 
     def _load_settings(self) -> None:
-        try:
-            settings = catalog.read_settings(self.db)
-            names = "dims", "axes", "metric", "scale", "dtype", "lat_lon"
-            self.space = Space(**{name: settings[name] for name in names})
-            int(settings["leaf_size"])
-        except (KeyError, TypeError, ValueError) as error:
-            raise DamagedError(f"the settings of {self.path} are damaged. {RESTORE}") from error
-        self.settings, self.fields = settings, catalog.read_fields(self.db)
+        self.settings, self.space = read_settings(self.db)
+        self.fields = catalog.read_fields(self.db)
 
     def _refresh(self) -> None:
         """Take a snapshot, and drop from memory what other connections have changed."""
@@ -291,21 +303,22 @@ class Session:
         self.state.clock += 1
         return self.state.clock
 
-    def set(self, **settings: Any) -> None:
+    def change_settings(self, **settings: Any) -> None:
         """Change some settings."""
-        self.tick()
         before = copy.copy(self.state)
         self.state.revision += 1
         catalog.write_settings(self.db, settings)
         self._load_settings()
         self._invalidate(before)
 
-    def add_fields(self, keys_and_kinds: list[tuple[str, str]]) -> None:
-        """Record that meta keys have had values of new kinds."""
-        catalog.add_fields(self.db, keys_and_kinds)
-        self.state.revision += 1
-        for key, kind in keys_and_kinds:
-            self.fields[key] = self.fields.get(key, frozenset()) | {kind}
+    def add_fields(self, kinds: dict[str, set[str]]) -> None:
+        """Record the kinds of value that meta keys are being given."""
+        fields = self.fields
+        if new := [(key, k) for key in kinds for k in kinds[key] if k not in fields.get(key, ())]:
+            catalog.add_fields(self.db, new)
+            self.state.revision += 1
+            for key, kind in new:
+                fields[key] = fields.get(key, frozenset()) | {kind}
 
     def change_index(self, action: Callable[[], None] | None = None) -> None:
         """Note a change to the index. If its `action` stops halfway, the transaction is spoiled."""

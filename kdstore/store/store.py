@@ -3,10 +3,10 @@
 import copy
 import functools
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any, Literal, Self, Unpack, cast, overload
+from typing import Any, Literal, Self, TypedDict, Unpack, cast, overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +20,7 @@ from kdstore.storage import files, opening, restoring
 from kdstore.storage.database import MEMORY, Database
 from kdstore.store.examples import ExampleTable
 from kdstore.store.extent import Extent
+from kdstore.store.fields import fresh_settings, indexed
 from kdstore.store.index import Index
 from kdstore.store.maintenance import Maintenance
 from kdstore.store.records import RecordTable
@@ -33,8 +34,9 @@ from kdstore.store.results import (
     Records,
 )
 from kdstore.store.searcher import Searcher, SearchOptions
-from kdstore.store.session import Session
+from kdstore.store.session import Session, read_settings
 from kdstore.store.validation import arguments, arrays, filters, rules
+from kdstore.store.validation import match as matching
 from kdstore.store.writer import Writer
 from kdstore.tree.explain import Outline
 from kdstore.typing import (
@@ -45,11 +47,14 @@ from kdstore.typing import (
     IdArray,
     Ids,
     IdType,
+    Include,
     IntArray,
     Json,
     Label,
     LabelArray,
     Labels,
+    Match,
+    Matched,
     Meta,
     Metas,
     Metric,
@@ -72,6 +77,15 @@ PAGE_CACHE_SHARE = 4  # SQLite's own cache of pages is this many times smaller t
 KEEP: Any = object()  # an argument of `update` that was not given
 
 BatchNeighbors = Neighbors[list[dict[str, Json]]]
+
+
+class ResultOptions(TypedDict, total=False):
+    """The keyword arguments of a search that gives points, but for `match`."""
+
+    p: float | None
+    where: Where
+    include: Include
+    workers: int | None
 
 
 class Store:
@@ -255,15 +269,22 @@ class Store:
 
     def size(self, where: Where = None) -> int:
         """How many points match."""
-        return self._read(lambda: self._records.count(self._records.conditions(where)))
+        return self._read(lambda: self._index.count(self._records.conditions(where)))
 
     @overload
     def get(self, ids: Ids) -> Records: ...
     @overload
     def get(self, ids: Id) -> Record: ...
-    def get(self, ids: Id | Ids) -> object:
-        """The points with these ids, in the order given. An unknown id is refused."""
-        return self._read(self._records.get, arrays.settled(ids))
+    @overload
+    def get(self, ids: Ids | None = None, *, where: Where) -> Records: ...
+    def get(self, ids: Id | Ids | None = None, *, where: Where = None) -> object:
+        """The points with these ids, in the order given; or those that match, in the order of ids.
+
+        An unknown id is refused. With both, a point must meet both.
+        """
+        if where is None and ids is not None:
+            return self._read(self._records.get, arrays.settled(ids))
+        return self._read(self._searcher.select, arrays.settled(ids), where)
 
     def scan(self, *, where: Where = None, batch: int | None = None) -> Iterator[Records]:
         """The matching points, `batch` at a time, in the order of their ids (text ids: arrival).
@@ -355,11 +376,15 @@ class Store:
 
     @overload
     def nearest(
-        self, q: Points, k: int = 1, **options: Unpack[source.SearchOptions]
+        self, q: Points, k: int = 1, *, match: Matched, **options: Unpack[ResultOptions]
+    ) -> NeighborLists: ...
+    @overload
+    def nearest(
+        self, q: Points, k: int = 1, *, match: None = None, **options: Unpack[ResultOptions]
     ) -> BatchNeighbors: ...
     @overload
     def nearest(
-        self, q: Point, k: int = 1, **options: Unpack[source.SearchOptions]
+        self, q: Point, k: int = 1, *, match: Match = None, **options: Unpack[ResultOptions]
     ) -> Neighbors: ...
     def nearest(
         self,
@@ -368,13 +393,18 @@ class Store:
         *,
         p: float | None = None,
         where: Where = None,
+        match: Match = None,
+        include: Include = None,
         workers: int | None = None,
     ) -> object:
         """The k nearest points: (k,) for one point (d,), and (m, k) for a batch (m, d).
 
-        With fewer than k eligible points the width shrinks. Equal distances go by id.
+        With fewer than k eligible points the width shrinks. Equal distances go by id. With `match`,
+        each query has its own filter, and a batch gives `NeighborLists`.
         """
-        return self._read(self._searcher.nearest, q, k, SearchOptions(p, where, workers))
+        return self._read(
+            self._searcher.nearest, q, k, SearchOptions(p, where, workers, match, include)
+        )
 
     def ranked(
         self,
@@ -383,22 +413,28 @@ class Store:
         *,
         p: float | None = None,
         where: Where = None,
+        match: Match = None,
+        include: Include = None,
         workers: int | None = None,
     ) -> Neighbors:
         """`nearest`, with the sums that points are ranked by in place of their distances.
 
         Two sums can round to one distance, so answers from several stores merge exactly by these.
         """
-        options = SearchOptions(p, where, workers, ranked=True)
-        return self._read(self._searcher.nearest, q, k, options)
+        options = SearchOptions(p, where, workers, match, include, ranked=True)
+        return cast(Neighbors, self._read(self._searcher.nearest, q, k, options))
 
     @overload
     def neighbors(
-        self, ids: Ids, k: int = 1, **options: Unpack[source.SearchOptions]
+        self, ids: Ids, k: int = 1, *, match: Matched, **options: Unpack[ResultOptions]
+    ) -> NeighborLists: ...
+    @overload
+    def neighbors(
+        self, ids: Ids, k: int = 1, *, match: None = None, **options: Unpack[ResultOptions]
     ) -> BatchNeighbors: ...
     @overload
     def neighbors(
-        self, ids: Id, k: int = 1, **options: Unpack[source.SearchOptions]
+        self, ids: Id, k: int = 1, *, match: Match = None, **options: Unpack[ResultOptions]
     ) -> Neighbors: ...
     def neighbors(
         self,
@@ -407,10 +443,12 @@ class Store:
         *,
         p: float | None = None,
         where: Where = None,
+        match: Match = None,
+        include: Include = None,
         workers: int | None = None,
     ) -> object:
         """`nearest` around stored points, each leaving itself out."""
-        options = SearchOptions(p, where, workers)
+        options = SearchOptions(p, where, workers, match, include)
         return self._read(self._searcher.neighbors, arrays.settled(ids), k, options)
 
     @overload
@@ -420,7 +458,8 @@ class Store:
         radius: Number | Numbers,
         *,
         limit: int | None = None,
-        **options: Unpack[source.SearchOptions],
+        match: Match = None,
+        **options: Unpack[ResultOptions],
     ) -> NeighborLists: ...
     @overload
     def within(
@@ -429,7 +468,8 @@ class Store:
         radius: Number,
         *,
         limit: int | None = None,
-        **options: Unpack[source.SearchOptions],
+        match: Match = None,
+        **options: Unpack[ResultOptions],
     ) -> Neighbors: ...
     def within(
         self,
@@ -439,21 +479,31 @@ class Store:
         limit: int | None = None,
         p: float | None = None,
         where: Where = None,
+        match: Match = None,
+        include: Include = None,
         workers: int | None = None,
     ) -> object:
         """The points at most `radius` away, nearest first; with `limit`, no more than that many.
 
         One point gives `Neighbors`, and a batch `NeighborLists`. A batch may have a radius each.
         """
-        options = SearchOptions(p, where, workers, arrays.radii(radius))
+        options = SearchOptions(p, where, workers, match, include, arrays.radii(radius))
         return self._read(self._searcher.within, q, limit, options)
 
     @overload
     def count(
-        self, q: Points, radius: Number | Numbers, **options: Unpack[source.SearchOptions]
+        self,
+        q: Points,
+        radius: Number | Numbers,
+        **options: Unpack[source.SearchOptions],
     ) -> IntArray: ...
     @overload
-    def count(self, q: Point, radius: Number, **options: Unpack[source.SearchOptions]) -> int: ...
+    def count(
+        self,
+        q: Point,
+        radius: Number,
+        **options: Unpack[source.SearchOptions],
+    ) -> int: ...
     def count(
         self,
         q: Point | Points,
@@ -461,18 +511,32 @@ class Store:
         *,
         p: float | None = None,
         where: Where = None,
+        match: Match = None,
         workers: int | None = None,
     ) -> object:
         """How many points are at most `radius` away: a number, or (m,) for a batch."""
-        options = SearchOptions(p, where, workers, arrays.radii(radius))
+        options = SearchOptions(p, where, workers, match, radius=arrays.radii(radius))
         return self._read(self._searcher.count, q, options)
 
-    def in_box(self, low: Point, high: Point, *, where: Where = None) -> Records:
+    def in_box(
+        self,
+        low: Point,
+        high: Point,
+        *,
+        where: Where = None,
+        match: Match = None,
+        include: Include = None,
+    ) -> Records:
         """The points from corner `low` to corner `high`, inclusive, in the order of their ids.
 
         On a haversine store, a box from longitude 170 to -170 crosses the antimeridian.
         """
-        return self._read(self._searcher.in_box, low, high, where)
+        return self._read(
+            self._searcher.in_box,
+            low,
+            high,
+            SearchOptions(where=where, match=match, include=include),
+        )
 
     def pairs(
         self,
@@ -480,17 +544,28 @@ class Store:
         *,
         p: float | None = None,
         where: Where = None,
+        match: Match = None,
+        include: Include = None,
         workers: int | None = None,
     ) -> Pairs:
         """Each pair of matching points at most `radius` apart, once, closest first."""
-        options = SearchOptions(p, where, workers, arguments.radius(radius))
+        options = SearchOptions(p, where, workers, match, include, arguments.radius(radius))
         return self._session.read_once(self._searcher.pairs, options)
 
     def explain(
-        self, q: Point, k: int = 1, *, p: float | None = None, where: Where = None
+        self,
+        q: Point,
+        k: int = 1,
+        *,
+        p: float | None = None,
+        where: Where = None,
+        match: Match = None,
+        include: Include = None,
     ) -> Explanation:
         """Run `nearest` for one point, and record each step."""
-        return self._read(self._searcher.explain, q, k, SearchOptions(p, where))
+        return self._read(
+            self._searcher.explain, q, k, SearchOptions(p, where, None, match, include)
+        )
 
     def outline(self, depth: int = 4) -> Outline | None:
         """The top `depth` levels of the tree, or None if it is empty."""
@@ -519,6 +594,7 @@ class Store:
         weights: Weights | None = None,
         p: float | None = None,
         where: Where = None,
+        match: Match = None,
         workers: int | None = None,
     ) -> object:
         """The label that the neighbours vote for: one for a point (d,), (m,) for a batch (m, d).
@@ -527,8 +603,9 @@ class Store:
         within it. A tie goes to the tied class with the nearest member; no voter gives None.
         What is not given comes from the settings that `tune` saved, else k=5 and "uniform".
         """
-        rule = self._read(self._examples.rule, k, radius, p, weights)
-        return prediction.predict(self, q, rule, Scope("label", where, workers))
+        return self._read(
+            self._predict, q, (k, radius, p, weights), Scope("label", where, workers), match
+        )
 
     @overload
     def regress(
@@ -545,11 +622,23 @@ class Store:
         weights: Weights | None = None,
         p: float | None = None,
         where: Where = None,
+        match: Match = None,
         workers: int | None = None,
     ) -> object:
         """The neighbours' mean value, or NaN if there is none. Otherwise as `classify`."""
-        rule = self._read(self._examples.rule, k, radius, p, weights)
-        return prediction.predict(self, q, rule, Scope("value", where, workers))
+        return self._read(
+            self._predict, q, (k, radius, p, weights), Scope("value", where, workers), match
+        )
+
+    def _predict(
+        self, q: Point | Points, rule: tuple[Any, ...], scope: Scope, match: Match
+    ) -> object:
+        return prediction.predict(self, q, self._examples.rule(*rule), self._scope(scope, q, match))
+
+    def _scope(self, scope: Scope, q: Point | Points, match: Match) -> Scope:
+        if match is None:
+            return scope
+        return scope._replace(match=matching.columns(match, q, len(self.check_queries(q)[0])))
 
     def proba(
         self,
@@ -560,6 +649,7 @@ class Store:
         weights: Weights | None = None,
         p: float | None = None,
         where: Where = None,
+        match: Match = None,
         workers: int | None = None,
     ) -> FloatArray:
         """Each class's share of `classify`'s vote, (c,) or (m, c), in the order of `classes`.
@@ -567,7 +657,9 @@ class Store:
         A query with no voter gets zeros.
         """
         rule = self._read(self._examples.rule, k, radius, p, weights)
-        return prediction.probabilities(self, q, rule, Scope("label", where, workers))
+        return prediction.probabilities(
+            self, q, rule, self._scope(Scope("label", where, workers), q, match)
+        )
 
     def evaluate(
         self,
@@ -580,6 +672,7 @@ class Store:
         weights: Weights | None = None,
         p: float | None = None,
         where: Where = None,
+        match: Match = None,
         workers: int | None = None,
     ) -> Scores:
         """Score predictions for `q` (m, d) against `truth` (m,). Takes `classify`'s options.
@@ -589,7 +682,8 @@ class Store:
         """
         rule = self._read(self._examples.rule, k, radius, p, weights)
         target = None if target is None else rules.checked_target(target)
-        return prediction.evaluate(self, q, truth, rule, target, where, workers)
+        asked = self._scope(Scope("label"), q, match).match
+        return prediction.evaluate(self, q, truth, rule, target, where, workers, asked)
 
     def tune(
         self,
@@ -678,10 +772,11 @@ class Store:
         p: float | None = None,
         target: Target | None = None,
         where: Where = None,
+        match: Match = None,
         workers: int | None = None,
     ) -> NeighborLists:
         """`ranked` for a batch: up to k points within `radius` that have `target`."""
-        options = SearchOptions(p, where, workers, radius, target, ranked=True)
+        options = SearchOptions(p, where, workers, match, radius=radius, target=target, ranked=True)
         return cast(NeighborLists, self._read(self._searcher.within, points, k, options))
 
     def scan_examples(self, scope: Scope, keys: IntArray | None = None) -> Iterator[Examples]:
@@ -714,6 +809,20 @@ class Store:
         Where a sound tree and the points table disagree, `trust` must say which is right.
         """
         self._maintenance.rebuild(progress, trust)
+
+    @property
+    def indexed(self) -> tuple[str, ...]:
+        """The meta keys that the tree carries, beside id, label and value."""
+        return self._read(lambda: indexed(self._session.settings))
+
+    def index(
+        self, fields: Sequence[str] | Literal["auto"] = "auto", progress: Progress = None
+    ) -> None:
+        """Rebuild the tree to carry these meta keys, none for `[]`, or those that it chooses.
+
+        This changes how fast filters are, and never what they find.
+        """
+        self._maintenance.rebuild(progress, None, arguments.index(fields))
 
     def rescale(self, scale: Numbers | Literal["std"] | None, progress: Progress = None) -> None:
         """Set the divisor of each axis: numbers, "std" for the points' spread, or None for none.
@@ -798,7 +907,7 @@ def restore(path: StrPath, backup: StrPath, *, timeout: float = 30) -> str | Non
     except files.NewerFormatError:
         raise
     except (NotFoundError, FormatError):
-        kept = restoring.restore_anew(Path(target), source)
+        kept = restoring.restore_anew(Path(target), source, read_settings)
         return str(kept) if kept else None
     with store:
         store.restore(source)
@@ -816,6 +925,7 @@ def create(
     leaf_size: int | None = None,
     id_type: IdType | type[int | str] | None = None,
     label_type: IdType | type[int | str] | None = None,
+    index: Sequence[str] | Literal["auto"] | None = None,
     exist_ok: bool = False,
     cache_mb: float = 256,
     timeout: float = 30,
@@ -834,6 +944,9 @@ def create(
     asked = arguments.settings(dims, metric, dtype, split, **optional)
     settings = {**asked, "leaf_size": asked["leaf_size"] or LEAF_SIZE}
     settings |= {"signed_keys": False, "saved": {}, "columns": {}}
+    asked["index"] = None if index is None else arguments.index(index)
+    settings |= fresh_settings(arguments.index(asked["index"]))
+    settings["thin"] = arguments.is_wide(asked["dims"], asked["dtype"])
     settings["lat_lon"] = sphere_axes(asked["axes"]) if asked["metric"] == "haversine" else None
     if arguments.path(path) == MEMORY:
         db = Database(MEMORY, timeout=timeout)

@@ -48,8 +48,9 @@ class Writer:
         count = len(coords)
         named, kind = (None, "int") if ids is None else arrays.ids_or_labels("id", ids, count)
         columns = self._labels_and_values(given, count)
+        fields = None
         if "meta" in given:
-            columns["meta"] = self._meta_texts(meta.objects(given["meta"], count))
+            columns["meta"], fields = self._encode_meta(meta.objects(given["meta"], count))
         if not count:
             return item_array([], id_type or "int")
         if named is None and id_type == "text":
@@ -62,6 +63,7 @@ class Writer:
             if len(last) < count:
                 picks = list(last.values())
                 coords, columns = coords[picks], points.pick(columns, picks)
+                fields = None if fields is None else fields[picks]
             old = records.find(list(last), kind, STAMPED)
             known = dict(zip(old[records.id_column], old["id"], strict=True))
             self._erase(old)
@@ -73,17 +75,17 @@ class Writer:
                 if known
                 else keys
             )
-        self._add(coords, columns, kind)
+        self._add(coords, fields, columns, kind)
         return named[0] if single else item_array(named, kind)
 
-    def _add(self, coords: Array, columns: Columns, kind: str | None) -> None:
+    def _add(self, coords: Array, fields: Array | None, columns: Columns, kind: str | None) -> None:
         state, stamp = self._session.state, self._session.tick()
         try:
             points.insert(self._db, {**columns, "coords": _blobs(coords)}, stamp)
         except points.Clash:
             raise self._clash(list(columns[self._records.id_column]), kind) from None
         state.next_id = max(state.next_id, min(max(columns["id"]) + 1, HIGHEST_ID))
-        self._index.add(self._records.as_batch(columns, coords, create=True), columns)
+        self._index.add(self._records.as_batch(columns, fields, coords, create=True), columns)
 
     def _clash(self, ids: list[Any], kind: str | None) -> DuplicateIdError:
         remedy = "Give each point its own id, or replace (replace=True, --replace)"
@@ -128,34 +130,45 @@ class Writer:
             if ids is not None and where:
                 picks = self._matches_among(where, old)
                 old, new = points.pick(old, picks), points.pick(new, picks)
-            if "meta" in new:
-                self._merge_meta(old["id"], new.pop("meta"))
-            total += self._change(old, new)
+            total += self._change(old, new) if old["id"] else 0
         return total
 
-    def _merge_meta(self, keys: Sequence[int], changes: Sequence[Any]) -> None:
-        """Lay changes over the stored meta, a page at a time, as each may be large."""
-        row_of = {key: row for row, key in enumerate(keys)}
+    def _change(self, old: Columns, new: Columns) -> int:
+        changes, fields = new.pop("meta", None), None
+        moves = any(items != old[name] for name, items in new.items())
+        if changes is not None or (moves and self._records.fields.carried):
+            fields = self._merge_meta(old["id"], changes)
+            carried = self._records.fields.carried.keys()
+            moves |= bool(carried) and any(item is None or carried & item for item in changes or ())
+        if moves:
+            self._index.remove(old)
+        count = len(old["id"])
+        points.update(self._db, old["id"], {**new, "stamp": [self._session.tick()] * count})
+        if moves:
+            self._index.add(self._records.as_batch(old | new, fields, create=True), old | new)
+        return count
+
+    def _merge_meta(self, keys: Sequence[int], changes: Sequence[Any] | None) -> Array:
+        """Lay any changes over the stored meta, a page at a time, and return the tree's fields."""
+        row_of, parts = {key: row for row, key in enumerate(keys)}, []
         for page in self._records.pages_of(("id", "meta"), np.array(keys, np.int64)):
             rows = [row_of[key] for key in page["id"]]
+            if changes is None:
+                parts.append((rows, self._records.fields.columns(meta.decode(page["meta"]))))
+                continue
             kept = zip(page["meta"], rows, strict=True)  # what is cleared may be damaged
             stored = meta.decode([None if changes[row] is None else text for text, row in kept])
             merged = [meta.merge(old, changes[row]) for old, row in zip(stored, rows, strict=True)]
             try:
-                points.update(self._db, page["id"], {"meta": self._meta_texts(merged)})
+                texts, part = self._encode_meta(merged)
             except RowError as error:
                 raise RowError(rows[error.row], error.cause) from None
-
-    def _change(self, old: Columns, new: Columns) -> int:
-        count = len(old["id"])
-        if count:
-            moves = any(items != old[name] for name, items in new.items())
-            if moves:
-                self._index.remove(old)
-            points.update(self._db, old["id"], {**new, "stamp": [self._session.tick()] * count})
-            if moves:
-                self._index.add(self._records.as_batch(old | new, create=True), old | new)
-        return count
+            points.update(self._db, page["id"], {"meta": texts})
+            parts.append((rows, part))
+        fields = self._records.fields.empty(len(keys))
+        for rows, part in parts:  # a later page may have brought more columns
+            fields[rows, : part.shape[1]] = part
+        return fields
 
     def delete(self, ids: Any, where: Where, missing_ok: bool) -> int:
         if ids is None:
@@ -179,7 +192,7 @@ class Writer:
             raise InputError(
                 f"{verb} needs ids or at least one condition, so that it can't hit all by mistake"
             )
-        return self._records.pages(STAMPED, conditions)
+        return self._index.pages(STAMPED, conditions)
 
     def _matches_among(self, where: Where, rows: Columns) -> list[int]:
         keys = points.matching(self._db, self._records.conditions(where), rows["id"])
@@ -191,15 +204,15 @@ class Writer:
             raise InputError("say what to widen: ids=True, labels=True or both")
         if ids and session.settings["id_type"] != "text":
             points.widen(db, "name", "id", session.tick())
-            session.set(id_type="text", signed_keys=points.span(db)[0] < 0)
+            session.change_settings(id_type="text", signed_keys=points.span(db)[0] < 0)
         if labels and session.settings["label_type"] != "text":
             points.widen(db, "label", "label", session.tick())
             catalog.widen_labels(db)
-            session.set(label_type="text")
+            session.change_settings(label_type="text")
 
     def keep_setting(self, name: str, value: Any) -> None:
         if json.loads(json.dumps(value)) != self._session.settings[name]:
-            self._session.set(**{name: value})
+            self._session.change_settings(**{name: value})
 
     def fix_type(self, name: str, kind: str | None) -> None:
         """Refuse ids or labels of the wrong kind. The first that come decide it."""
@@ -216,7 +229,7 @@ class Writer:
             raise InputError(
                 f"this store's {name}s are text, but these are whole numbers. Give text"
             )
-        self._session.set(**{f"{name}_type": kind})
+        self._session.change_settings(**{f"{name}_type": kind})
 
     def _labels_and_values(self, given: Changes, count: int) -> Columns:
         columns: Columns = {}
@@ -228,9 +241,9 @@ class Writer:
             columns["value"] = [None if value != value else value for value in values]
         return columns
 
-    def _meta_texts(self, objects: list[Any]) -> Sequence[str | None]:
+    def _encode_meta(self, objects: list[Any]) -> tuple[Sequence[str | None], Array]:
+        """Meta as the table holds it, and as the tree does."""
         texts, kinds = meta.encode(objects)
-        fields = self._session.fields
-        if new := [(key, k) for key in kinds for k in kinds[key] if k not in fields.get(key, ())]:
-            self._session.add_fields(new)
-        return texts
+        first_seen = meta.first_seen(kinds, self._session.fields)
+        self._session.add_fields(kinds)
+        return texts, self._records.fields.admit(objects, first_seen)

@@ -7,12 +7,17 @@ import numpy as np
 from kdstore.kernels.collect import aligned
 from kdstore.kernels.layout import ALLOCATOR, NODE, NODE_META, Arena
 
-BY_SLOT = ("nodes", "node_meta", "boxes", "wanted", "dirty", "unbalanced", "dropped")
-BY_PLACE = ("ids", "labels", "values")
+BY_SLOT = ("nodes", "node_meta", "boxes", "spans", "wanted", "dirty", "unbalanced", "dropped")
 
 
 def new_arena(
-    dims: int, dtype: np.dtype[Any], leaf_size: int, width: int, pairs: int = 1, blocks: int = 1
+    dims: int,
+    dtype: np.dtype[Any],
+    columns: int,
+    leaf_size: int,
+    width: int,
+    pairs: int = 1,
+    blocks: int = 1,
 ) -> Arena:
     """An arena with a root slot, and nothing yet on its stacks of free pairs and blocks."""
     slots = 2 * pairs
@@ -23,8 +28,8 @@ def new_arena(
         boxes=np.zeros((slots, 3, dims), dtype),
         coords=aligned(blocks * dims * width, dtype),
         ids=np.zeros(places, np.int64),
-        labels=np.zeros(places, np.int32),
-        values=np.zeros(places),
+        fields=np.zeros((columns, places)),
+        spans=np.zeros((slots, columns, 2)),
         wanted=np.zeros(slots, bool),
         dirty=np.zeros(slots, bool),
         unbalanced=np.zeros(slots, bool),
@@ -45,13 +50,14 @@ def new_arena(
 def grown(old: Arena, pairs: int, blocks: int, width: int) -> Arena:
     """The same nodes in an arena with at least as many pairs and blocks, at least as wide."""
     old_slots, old_blocks, dims = len(old.nodes), len(old.free_blocks), old.boxes.shape[2]
-    new = new_arena(dims, old.boxes.dtype, old.leaf_size, width, pairs, blocks)
+    new = new_arena(dims, old.boxes.dtype, len(old.fields), old.leaf_size, width, pairs, blocks)
     used = int(old.nodes["block"].max()) + 1  # the blocks past these hold nothing
-    for name in (*BY_SLOT, *BY_PLACE):
+    for name in BY_SLOT:
         getattr(new, name)[:old_slots] = getattr(old, name)[:old_slots]
-    for name in BY_PLACE:
-        source = getattr(old, name)[old_slots:].reshape(-1, old.width)
-        getattr(new, name)[2 * pairs :].reshape(-1, width)[:used, : old.width] = source[:used]
+    for target, source in zip((new.ids, *new.fields), (old.ids, *old.fields), strict=True):
+        target[:old_slots] = source[:old_slots]
+        in_blocks = source[old_slots:].reshape(-1, old.width)
+        target[2 * pairs :].reshape(-1, width)[:used, : old.width] = in_blocks[:used]
     if (blocks, width) == (old_blocks, old.width):
         new = new._replace(coords=old.coords)
     else:

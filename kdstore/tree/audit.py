@@ -11,6 +11,7 @@ from kdstore.tree.cache import Cache
 FAULTS = {
     audit.SUMMARY: "has a box, weight or smallest id that is not that of its points",
     audit.ORDER: "holds a point that belongs on the other side of a split",
+    audit.SPANS: "has spans that leave out some of its points",
     audit.BALANCE: "is out of balance",
 }
 MAX_PROBLEMS = 20  # problems reported from one piece

@@ -1,20 +1,22 @@
 """The nodes of a tree that are in memory: load, write back, evict and invalidate them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from kdstore.kernels import build, layout
+from kdstore.kernels.gather import gather
 from kdstore.kernels.jit.lanes import LANES
 from kdstore.kernels.layout import LEAF, NODE, NODE_META, POINT, STUB, Arena
+from kdstore.kernels.predicate import Predicate, matches
 from kdstore.storage.nodes import NodeTable
 from kdstore.tree import codec
 from kdstore.tree.arena import grown, new_arena
+from kdstore.tree.source import PointSource, filled, thinned
 from kdstore.typing import Array
 
 ROOT = 0
-PLACE_BYTES = 20  # an id, a label code and a value
 CHUNK_BYTES = 4 << 20  # how much is read or written in one statement
 FIRST_BYTES = 1 << 20  # the most spare blocks that a tree starts with
 FIRST_WIDTH = 64  # blocks widen on demand, so that a large leaf_size costs a small tree nothing
@@ -28,10 +30,15 @@ class TreeSpec(NamedTuple):
     leaf_size: int
     split: str
     scale: tuple[float, ...] | None
+    columns: int = layout.OWN_COLUMNS  # of fields
+    thin: bool = False  # whether the rows of leaves leave the coordinates to the points table
 
     @property
     def point_bytes(self) -> int:
-        return self.dims * self.dtype.itemsize + PLACE_BYTES
+        return self.dims * self.dtype.itemsize + 8 + 8 * self.columns
+
+    def empty_batch(self, size: int = 0) -> layout.PointBatch:
+        return layout.empty_batch(size, self.dims, self.dtype, self.columns)
 
 
 class Cache:
@@ -40,15 +47,22 @@ class Cache:
     With no `table`, the tree is a throwaway that gets one only if it must evict.
     """
 
-    def __init__(self, spec: TreeSpec, budget: int, table: NodeTable | None = None) -> None:
+    def __init__(
+        self,
+        spec: TreeSpec,
+        budget: int,
+        table: NodeTable | None = None,
+        source: PointSource | None = None,
+    ) -> None:
+        spec = spec if source else spec._replace(thin=False)
+        self.source = source
         self.spec, self.budget, self._table = spec, budget, table
         self.loaded = 0  # rows read so far
         self.has_grown = False
         self.version = 0  # changes whenever the tree does
         self.width = -(-spec.leaf_size // LANES) * LANES
         self.block_bytes = self.width * spec.point_bytes
-        box_bytes = 3 * spec.dims * spec.dtype.itemsize
-        slot_bytes = NODE.itemsize + NODE_META.itemsize + box_bytes + PLACE_BYTES + 16
+        slot_bytes = NODE.itemsize + NODE_META.itemsize + 3 * spec.point_bytes
         self.pair_bytes = 2 * slot_bytes
         self.capacity = budget // (self.block_bytes + self.pair_bytes)  # in leaves
         self.piece = max(self.capacity // 2, 8)  # the most leaves that one step works on
@@ -65,7 +79,7 @@ class Cache:
         self.version += 1
         self._dropped.clear()
         spec, width = self.spec, min(self.width, FIRST_WIDTH)
-        self._adopt(new_arena(spec.dims, spec.dtype, spec.leaf_size, width))
+        self._adopt(new_arena(spec.dims, spec.dtype, spec.columns, spec.leaf_size, width))
         layout.reset_slot(self.arena, ROOT, self._table.state.root_id if self._table else 0)
 
     def reserve(self, leaves: int) -> None:
@@ -85,6 +99,16 @@ class Cache:
         pairs = enough(len(arena.free_pairs), allocator.pairs)
         blocks = enough(len(arena.free_blocks), allocator.blocks)
         self._adopt(grown(arena, pairs, blocks, arena.width))
+
+    def new_roots(self, count: int) -> Array:
+        """Empty leaves that hang from no tree."""
+        pairs = -(-count // 2)
+        self.reserve(pairs)
+        self._allocator.pairs -= pairs
+        lefts = self.arena.free_pairs[self._allocator.pairs :][:pairs]
+        slots = np.append(lefts, lefts + 1)
+        self._axes[slots], self._allocator.end = LEAF, max(self._allocator.end, slots.max() + 1)
+        return slots[:count]
 
     def reserve_in_leaves(self, slots: Array) -> None:
         """Make sure that a point can be added for each of `slots`, until its leaf is full."""
@@ -145,10 +169,12 @@ class Cache:
         coords_bytes = self.spec.dims * self.spec.dtype.itemsize
         for chunk in self._chunks(slots):
             rows = self.table.read(self._rows[chunk].tolist())
-            sizes = list(map(len, rows.points))
-            self.widen(max(sizes) // coords_bytes)
-            points = sum(sizes) / coords_bytes * len(slots) / len(chunk)  # in all the chunks
             try:
+                if self.spec.thin and self.source:
+                    rows = filled(rows, self.source)
+                sizes = list(map(len, rows.points))
+                self.widen(max(sizes) // coords_bytes)
+                points = sum(sizes) / coords_bytes * len(slots) / len(chunk)  # in all the chunks
                 codec.decode(4 * points * (self.spec.dims + 6), self.arena, chunk, rows)
             except codec.BadRow as error:
                 raise self.table.damaged(str(error)) from None
@@ -166,26 +192,75 @@ class Cache:
         sizes = np.zeros(len(roots), np.int64)
         while True:
             work = 40 * self.arena.node_meta["weight"][roots].sum()
-            build.count_points(work, self.arena, roots, sizes)
+            build.count_points.typed(self.spec.dtype, work, self.arena, roots, sizes)
             if not self.load_wanted():
                 return sizes
 
-    def gather(self, root: int) -> layout.PointBatch:
-        """The points under a slot."""
-        size = int(self.load_subtrees(np.array([root]))[0])
-        batch = layout.empty_batch(size, self.spec.dims, self.spec.dtype)
-        build.gather(self.work(self.weight(root)), self.arena, root, batch)
+    def _count(self, root: int, predicate: Predicate | None) -> int:
+        """Load what may hold matches under a slot, and count them."""
+        while True:
+            size = self._gather(root, predicate, self.spec.empty_batch())
+            if not self.load_wanted():
+                return size
+
+    def _gather(self, root: int, predicate: Predicate | None, out: layout.PointBatch) -> int:
+        work = self.work(self.weight(root)) if len(out.ids) else 100 * self.weight(root)
+        return gather.typed(
+            (self.spec.dtype, predicate is None), work, self.arena, root, predicate, out
+        )
+
+    def gather(
+        self, root: int, predicate: Predicate | None = None, only_ids: bool = False
+    ) -> layout.PointBatch:
+        """The points under a slot that match."""
+        size = self._count(root, predicate)
+        spec = self.spec._replace(dims=0, columns=0) if only_ids else self.spec
+        batch = spec.empty_batch(size)
+        if size:
+            self._gather(root, predicate, batch)
         return batch
+
+    def _pieces(self) -> tuple[Iterator[int], list[int]]:
+        """`partition` of the whole tree, with room made for each piece in its turn."""
+        if self.weight() <= self.capacity:
+            return iter([ROOT]), []
+        pieces, above = self.partition()
+
+        def in_turn() -> Iterator[int]:
+            for slot in pieces:
+                self.make_room(self.weight(slot), pieces)
+                yield slot
+
+        return in_turn(), above
+
+    def matches(
+        self, predicate: Predicate | None, only_ids: bool = False
+    ) -> Iterator[layout.PointBatch]:
+        """The points of the whole tree that match, in bounded memory."""
+        pieces, above = self._pieces()
+        yield from (self.gather(slot, predicate, only_ids) for slot in pieces)
+        yield self.own_points(self._matching(above, predicate))
+
+    def count_matches(self, predicate: Predicate | None) -> int:
+        pieces, above = self._pieces()
+        return sum(self._count(slot, predicate) for slot in pieces) + len(
+            self._matching(above, predicate)
+        )
+
+    def _matching(self, slots: list[int], predicate: Predicate | None) -> list[int]:
+        """Those of some inner nodes that hold a point of their own that matches."""
+        arena = self.arena
+        alive = [slot for slot in slots if arena.nodes[slot].count]
+        return alive if predicate is None else [s for s in alive if matches(arena, s, 1, predicate)]
 
     def own_points(self, slots: list[int]) -> layout.PointBatch:
         """The points that some inner nodes hold themselves."""
         arena = self.arena
-        alive = [slot for slot in slots if arena.nodes[slot].count]
+        alive = self._matching(slots, None)
         return layout.PointBatch(
             coords=np.ascontiguousarray(arena.boxes[alive, POINT]),
             ids=arena.ids[alive],
-            labels=arena.labels[alive],
-            values=arena.values[alive],
+            fields=np.ascontiguousarray(arena.fields[:, alive].T),
         )
 
     def partition(self, root: int = ROOT) -> tuple[list[int], list[int]]:
@@ -210,7 +285,7 @@ class Cache:
 
     def flush(self) -> None:
         """Write each changed node, once."""
-        slots, rows = self.marked(self.arena.dirty), self._rows
+        slots, rows, spec = self.marked(self.arena.dirty), self._rows, self.spec
         if not (len(slots) or self._dropped):
             return
         if self._dropped:
@@ -219,7 +294,8 @@ class Cache:
             new = slots[rows[slots] == 0]
             rows[new] = self.table.new_ids(len(new))
         for chunk in self._chunks(slots):
-            self.table.write(codec.encode(self.work(len(slots)), self.arena, chunk))
+            encoded = codec.encode(self.work(len(slots)), self.arena, chunk)
+            self.table.write(thinned(encoded, spec.dims, spec.dtype) if spec.thin else encoded)
         self.table.state.root_id = int(rows[ROOT])
         self._dropped.clear()
         self.arena.dirty[slots] = False
@@ -253,5 +329,4 @@ class Cache:
         stale = self.table.rewritten(since, rows)
         if len(stale):
             self.version += 1
-            self.arena.wanted[:] = False
-            self.arena.nodes["axis"][np.isin(rows, stale, kind="sort").nonzero()] = STUB
+            layout.mark_stale.typed(self.spec.dtype, 3 * len(rows), self.arena, np.sort(stale))

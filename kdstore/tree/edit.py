@@ -29,11 +29,13 @@ def insert(cache: Cache, buffer: SpillBuffer) -> None:
     for batch in _batches_that_fit(cache, buffer):
         size = len(batch.ids)
         if size > cache.spec.leaf_size and cache.weight() == 1:
-            _rebuild_subtrees(cache, np.array([ROOT]), batch, np.array([0, size]))
+            rebuild_subtrees(cache, np.array([ROOT]), batch, np.array([0, size]))
             continue
         slots, outcomes = _locate(cache, batch), np.empty(size, np.uint8)
         cache.reserve_in_leaves(slots)
-        worst = edit.append(cache.work(size) / 32, cache.arena, batch, slots, outcomes)
+        worst = edit.append.typed(
+            cache.spec.dtype, cache.work(size) / 32, cache.arena, batch, slots, outcomes
+        )
         cache.changed()
         if worst == edit.DUPLICATE:
             raise cache.table.damaged("it has a point that the points table lacked")
@@ -41,7 +43,7 @@ def insert(cache: Cache, buffer: SpillBuffer) -> None:
             rows = (outcomes == edit.FULL).nonzero()[0]
             rows = rows[slots[rows].argsort(kind="stable")]
             full, starts = np.unique(slots[rows], return_index=True)
-            _rebuild_subtrees(cache, full, pick(batch, rows), np.append(starts, len(rows)))
+            rebuild_subtrees(cache, full, pick(batch, rows), np.append(starts, len(rows)))
         if worst != edit.COVERED:
             _rebalance(cache, slots[outcomes != edit.COVERED], buffer.folder)
 
@@ -50,7 +52,9 @@ def delete(cache: Cache, buffer: SpillBuffer) -> None:
     """Take a buffer of points out of the tree. Their coordinates and ids find them."""
     for batch in _batches_that_fit(cache, buffer):
         slots = _locate(cache, batch)
-        if not edit.remove(cache.work(1) * len(slots) / 8, cache.arena, batch, slots):
+        if not edit.remove.typed(
+            cache.spec.dtype, cache.work(1) * len(slots) / 8, cache.arena, batch, slots
+        ):
             raise cache.table.damaged("it lacks a point that the points table has")
         cache.changed()
         _rebalance(cache, slots, buffer.folder)
@@ -71,7 +75,9 @@ def _batches_that_fit(cache: Cache, buffer: SpillBuffer) -> Iterator[PointBatch]
 
 def _locate(cache: Cache, batch: PointBatch) -> Array:
     slots = np.zeros(len(batch.ids), np.int64)
-    while not edit.locate(PATH_STEPS * len(slots), cache.arena, batch, slots):
+    while not edit.locate.typed(
+        cache.spec.dtype, PATH_STEPS * len(slots), cache.arena, batch, slots
+    ):
         cache.load_wanted()
     return slots
 
@@ -81,7 +87,7 @@ def _refit(cache: Cache, slots: Array) -> None:
     slots = np.array(sorted(set(slots.tolist())))
     slots = np.concatenate([slots, cache.arena.node_meta["parent"][slots]])
     while True:
-        edit.refit(cache.work(len(slots)), cache.arena, slots)
+        edit.refit.typed(cache.spec.dtype, cache.work(len(slots)), cache.arena, slots)
         if not cache.load_wanted():
             return
 
@@ -100,8 +106,8 @@ def _rebalance(cache: Cache, slots: Array, folder: str | None) -> None:
             slots = slots[weights.cumsum() <= cache.piece]
             if cache.weight() > cache.capacity:
                 cache.make_room(int(weights[: len(slots)].sum()))
-            nothing = empty_batch(0, cache.spec.dims, cache.spec.dtype)
-            _rebuild_subtrees(cache, slots, nothing, np.zeros(len(slots) + 1, np.int64))
+            nothing = cache.spec.empty_batch()
+            rebuild_subtrees(cache, slots, nothing, np.zeros(len(slots) + 1, np.int64))
 
 
 def _topmost(cache: Cache, slots: Array) -> Array:
@@ -114,7 +120,7 @@ def _topmost(cache: Cache, slots: Array) -> Array:
     return slots
 
 
-def _rebuild_subtrees(
+def rebuild_subtrees(
     cache: Cache, roots: Array, extra: PointBatch, offsets: Array, levels: int = MAX_DEPTH
 ) -> None:
     spec = cache.spec
@@ -135,19 +141,21 @@ def _rebuild_subtrees(
     )
     work = cache.work(leaves) * (1 + most // spec.leaf_size).bit_length()
     coords = workspace.flat[:-LANES].reshape(most, spec.dims)
-    points = empty_batch(most, 0, spec.dtype)._replace(coords=coords)
-    build.rebuild_subtrees(work, cache.arena, roots, extra, offsets, points, workspace, levels)
+    points = empty_batch(most, 0, spec.dtype, spec.columns)._replace(coords=coords)
+    build.rebuild_subtrees.typed(
+        spec.dtype, work, cache.arena, roots, extra, offsets, points, workspace, levels
+    )
     cache.changed()
 
 
 def _rebuild_on_disk(cache: Cache, root: int, buffer: SpillBuffer) -> None:
     """Rebuild a subtree of any size in bounded memory, adding the points of `buffer`."""
     pieces, _ = cache.partition(root)
-    nothing = empty_batch(0, cache.spec.dims, cache.spec.dtype)
+    nothing = cache.spec.empty_batch()
     for slot in [*pieces, root]:  # by the end, only the nodes above them are left
         cache.make_room(cache.piece, [*pieces, root])
         buffer.add(cache.gather(slot))
-        _rebuild_subtrees(cache, np.array([slot]), nothing, np.zeros(2, np.int64), levels=0)
+        rebuild_subtrees(cache, np.array([slot]), nothing, np.zeros(2, np.int64), levels=0)
     _bulk_load(cache, root, buffer)
 
 
@@ -155,13 +163,11 @@ def _bulk_load(cache: Cache, slot: int, buffer: SpillBuffer) -> None:
     """Grow an empty leaf into a tree over a buffer, splitting the buffer until its parts fit."""
     if buffer.size <= max(buffer.limit, SAMPLE + cache.spec.leaf_size):
         cache.make_room(cache.piece, [slot])
-        batch = join(
-            [*buffer.drain(buffer.limit), empty_batch(0, cache.spec.dims, cache.spec.dtype)]
-        )
-        _rebuild_subtrees(cache, np.array([slot]), batch, np.array([0, len(batch.ids)]))
+        batch = join([*buffer.drain(buffer.limit), cache.spec.empty_batch()])
+        rebuild_subtrees(cache, np.array([slot]), batch, np.array([0, len(batch.ids)]))
         return
     sample = buffer.sample(SAMPLE + cache.spec.leaf_size)
-    _rebuild_subtrees(cache, np.array([slot]), sample, np.array([0, len(sample.ids)]), levels=1)
+    rebuild_subtrees(cache, np.array([slot]), sample, np.array([0, len(sample.ids)]), levels=1)
     node = cache.arena.nodes[slot]
     axis, child, key = node.axis, node.child, cache.arena.ids[slot]
     split = cache.arena.boxes[slot, POINT, axis]

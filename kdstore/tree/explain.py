@@ -14,7 +14,8 @@ from kdstore.tree.planner import Planner
 from kdstore.tree.query import Query, QueryResult
 from kdstore.typing import Array
 
-KINDS = ("descend", "leaf", "improve", "backtrack", "prune")  # in the order of the kernel's codes
+# In the order of the kernel's codes.
+KINDS = ("descend", "leaf", "improve", "backtrack", "prune", "exclude")
 
 
 class Step(NamedTuple):
@@ -39,6 +40,8 @@ class Step(NamedTuple):
             text += f" on axis {self.axis}"
         elif self.kind == "backtrack":
             text += f": its plane is {self.distance:.4g} away"
+        elif self.kind == "exclude" and self.node:
+            text += ": no point below it matches"
         elif self.kind == "prune" and self.node:
             text += f": at least {self.distance:.4g} away"
         return text + (" [loaded]" if self.loaded else "")
@@ -131,7 +134,7 @@ def trace(planner: Planner, query: Query) -> Trace:
             axis=axis if axis >= 0 else None,
             point=None if point is None else tuple(point.tolist()),
             distance=None
-            if kind in ("descend", "leaf")
+            if kind in ("descend", "leaf", "exclude")
             else distance.report(rdist, query.report_as),
             id=key,
             loaded=loaded,

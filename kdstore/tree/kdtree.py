@@ -1,12 +1,13 @@
 """A kd-tree whose nodes are rows, loaded as they are needed. Nothing of its arena leaves here."""
 
-import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from kdstore.kernels.distance import MAXIMUM, MetricParams
 from kdstore.kernels.layout import POINT, PointBatch
+from kdstore.kernels.predicate import Predicate
 from kdstore.storage.nodes import NodeTable
 from kdstore.tree import audit, edit
 from kdstore.tree.buffer import SpillBuffer
@@ -14,7 +15,10 @@ from kdstore.tree.cache import ROOT, Cache, TreeSpec
 from kdstore.tree.explain import Outline, Trace, outline, trace
 from kdstore.tree.planner import Planner
 from kdstore.tree.query import Query, QueryResult
+from kdstore.tree.source import PointSource
 from kdstore.typing import Array
+
+UNIT = np.ones(1)
 
 
 class KDTree:
@@ -24,24 +28,17 @@ class KDTree:
     """
 
     def __init__(
-        self, spec: TreeSpec, budget: int, table: NodeTable | None = None, folder: str | None = None
+        self,
+        spec: TreeSpec,
+        budget: int,
+        table: NodeTable | None = None,
+        source: PointSource | None = None,
+        folder: str | None = None,
     ) -> None:
         self.spec, self._folder = spec, folder
-        self.inserted = 0  # points so far
-        self._cache = Cache(spec, budget, table)
-        self._planner = Planner(self._cache, ROOT)
-
-    @classmethod
-    def of(
-        cls, batches: Iterable[PointBatch], spec: TreeSpec, budget: int, folder: str | None
-    ) -> "KDTree":
-        """A throwaway tree of some points."""
-        tree = cls(spec, budget, folder=folder)
-        points = tree.new_buffer()
-        for batch in batches:
-            points.add(batch)
-        tree.insert(points)
-        return tree
+        self._cache = Cache(spec, budget, table, source)
+        self._planner = Planner(self._cache, ROOT, source, folder)
+        self.search: Callable[[Query], QueryResult] = self._planner.search
 
     # Changing
 
@@ -50,7 +47,6 @@ class KDTree:
         return edit.new_buffer(self._cache, self._folder)
 
     def insert(self, points: SpillBuffer) -> None:
-        self.inserted += points.size
         edit.insert(self._cache, points)
 
     def delete(self, points: SpillBuffer) -> None:
@@ -67,16 +63,28 @@ class KDTree:
 
     # Reading
 
-    def search(self, query: Query) -> QueryResult:
-        return self._planner.search(query)
+    def matches(self, predicate: Predicate | None, only_ids: bool = False) -> Iterator[PointBatch]:
+        return self._cache.matches(predicate, only_ids)
+
+    def count_matches(self, predicate: Predicate) -> int:
+        return self._cache.count_matches(predicate)
+
+    @property
+    def fits(self) -> bool:
+        """Whether all of it can be in memory at once."""
+        return self._planner.fits
+
+    def throwaway(self, batches: Iterable[PointBatch], budget: int) -> Planner:
+        """Some other points, to be searched as this tree's are."""
+        return Planner.over(batches, self._cache, budget, self._folder)
 
     def bounds(self) -> Array:
         """The lowest corner of the points, then the highest."""
         self._cache.weight()
         return self._cache.arena.boxes[ROOT, :POINT].astype(np.float64)
 
-    def near_box(self, low: Array, high: Array) -> Array:
-        """The keys of the points in a box, and perhaps of a few that rounding puts on its edge."""
+    def near_box(self, query: Query, low: Array, high: Array) -> Array:
+        """The keys of a query's matches in a box, and perhaps of a few just outside it."""
         lowest, highest = self.bounds()
         low, high = np.maximum(low, lowest), np.minimum(high, highest)
         if (low > high).any():
@@ -85,7 +93,7 @@ class KDTree:
         centre = (low + high) / 2
         halves = np.maximum(np.maximum(high - centre, centre - low), 1e-300)
         params = MetricParams(reduction=MAXIMUM, scale=halves, p=0.0, euclidean_ratio=1.0)
-        query = Query(centre[None], k=sys.maxsize, limits=np.ones(1), params=params)
+        query = replace(query, points=centre[None], limits=UNIT, params=params)
         return self.search(query).keys
 
     def explain(self, query: Query) -> Trace:
@@ -101,7 +109,7 @@ class KDTree:
         cache.flush()
         if cache.used > cache.budget // 4:
             cache.clear()  # the audit brings a cache of its own
-        return audit.problems(Cache(self.spec, cache.budget, cache.table), see)
+        return audit.problems(Cache(self.spec, cache.budget, cache.table, cache.source), see)
 
     # Memory
 
@@ -111,7 +119,7 @@ class KDTree:
 
     @property
     def nbytes(self) -> int:
-        return self._cache.used + self._planner.nbytes
+        return self._planner.nbytes
 
     @property
     def has_grown(self) -> bool:
@@ -119,8 +127,8 @@ class KDTree:
         return self._cache.has_grown
 
     def trim(self, room: int = 0) -> None:
-        """Get back within the budget, less `room`. A sketch is kept before the nodes it copies."""
-        if self._planner.nbytes + room > 0.9 * self._cache.budget:
-            self._planner.drop_sketch()
-        self._cache.trim(room + self._planner.nbytes)
-        self._cache.has_grown = False
+        """Get back within the budget, less `room`."""
+        self._planner.trim(room)
+
+    def drop_views(self) -> None:
+        self._planner.views.clear()

@@ -1,13 +1,15 @@
 """What a search is asked, and what it finds."""
 
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from kdstore.kernels.collect import ANY, KernelOptions, ResultArrays
+from kdstore.kernels.collect import KernelOptions, ResultArrays
 from kdstore.kernels.distance import AS_IS, FARTHEST, MetricParams
 from kdstore.kernels.jit import engine
-from kdstore.kernels.ragged import offsets_of
+from kdstore.kernels.predicate import Predicate
+from kdstore.kernels.ragged import offsets_of, runs
 from kdstore.typing import Array
 
 FEW = 64  # up to this k, room for k points a query is cheaper than counting first
@@ -25,12 +27,17 @@ class Query:
     limits: Array = field(default_factory=lambda: NO_LIMIT)
     params: MetricParams | None = None
     report_as: int = AS_IS
-    need: int = ANY
+    predicate: Predicate | None = None
+    filter_key: Hashable = None  # equal for queries whose predicates mean the same
+    roots: Array | None = None  # in a forest, the tree of each point
     labels: bool = False  # whether to capture label codes
     values: bool = False
     workers: int | None = None
 
-    def part(self, rows: Array, limits: Array) -> "Query":
+    def part(self, rows: Array, limits: Array | None = None) -> "Query":
+        """The query for some of the points, with their own limits or with others."""
+        if limits is None:
+            limits = self.limits[rows] if len(self.limits) > 1 else self.limits
         return replace(self, points=self.points[rows], limits=limits)
 
     def result_arrays(self, size: int, offsets: Array = NO_OFFSETS) -> ResultArrays:
@@ -42,7 +49,7 @@ class Query:
         return ResultArrays(offsets, counts, distances, ids, labels, values)
 
     def options(self, k: int) -> KernelOptions:
-        return KernelOptions(k, self.need, self.report_as)
+        return KernelOptions(k, self.report_as)
 
     def threads(self, work: float) -> int:
         """How many threads are worth waking for about `work` uncompiled steps."""
@@ -69,6 +76,22 @@ class QueryResult:
         """The arrays that a kernel wrote, as lists of these lengths."""
         return cls(counts, out.distances, out.ids, out.labels, out.values)
 
+    @classmethod
+    def joined(cls, query: Query, parts: list[tuple[Array, "QueryResult"]]) -> "QueryResult":
+        """The result of a query from those of its parts, each with the rows that it answers."""
+        if len(parts) == 1 and len(parts[0][0]) == len(query.points):
+            return parts[0][1]
+        counts = np.zeros(len(query.points), np.int64)
+        for rows, part in parts:
+            counts[rows] = part.counts
+        offsets = offsets_of(counts)
+        found = cls.of(counts, query.result_arrays(offsets[-1] if query.k else 0))
+        for rows, part in parts:
+            places = runs(offsets[rows], part.counts if query.k else 0 * part.counts)
+            for name, column in part.columns().items():
+                getattr(found, name)[places] = column
+        return found
+
     @property
     def offsets(self) -> Array:
         """Where each list starts, and where the last one ends."""
@@ -81,5 +104,19 @@ class QueryResult:
 
     def take(self, picks: Array | slice, counts: Array) -> "QueryResult":
         """The neighbours that `picks` indexes, as lists of these lengths."""
-        picked = {name: column[picks] for name, column in self.columns().items()}
-        return replace(self, counts=counts, **picked)
+        labels = self.labels[picks] if len(self.labels) else self.labels
+        values = self.values[picks] if len(self.values) else self.values
+        return QueryResult(counts, self.distances[picks], self.keys[picks], labels, values)
+
+    def first(self, k: int) -> "QueryResult":
+        """At most k of each list."""
+        counts = np.minimum(self.counts, k)
+        return self.take(runs(self.offsets[:-1], counts), counts)
+
+    def without(self, keys: Sequence[int], k: int) -> "QueryResult":
+        """At most k of each list i, leaving out the point `keys[i]`."""
+        if len(keys) == 1 and len(self.keys) and self.keys.item(0) == keys[0]:  # as is usual
+            return self.take(slice(1, None), self.counts - 1)
+        others = self.keys != np.repeat(np.array(keys, np.int64), self.counts)
+        found = self.take(others, np.diff(offsets_of(others)[self.offsets]))
+        return found.first(k) if len(keys) and found.counts.max() > k else found

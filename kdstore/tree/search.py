@@ -1,6 +1,7 @@
 """Drive the search kernel over a subtree: order the queries, spread them, load what they miss."""
 
 import functools
+import math
 import threading
 from collections.abc import Callable
 from dataclasses import replace
@@ -21,9 +22,12 @@ PART = 16384  # the most queries in one kernel call, so that Ctrl-C is heard
 NEIGHBOR_COST = 32  # keeping and sorting one neighbour, in points counted
 SPARE_ROOM = 1 << 18  # room for this many neighbours is too little to be worth saving
 GROWTH = 8  # how much larger each k is than the one tried before it
+FILTER_STEPS = 4  # how many times the usual work a filter is taken to cost
 HANDFUL = 64
 FIRST_ROWS = [np.arange(count) for count in range(HANDFUL + 1)]
 
+_ONE_COUNT = [np.array([count]) for count in range(FEW + 1)]
+_options = functools.cache(KernelOptions)
 _local = threading.local()
 
 Method = Callable[[Query, KernelOptions, ResultArrays], Any]
@@ -129,35 +133,61 @@ class Walker:
         dims = cache.spec.dims
         # Plain searches in 2-D and 3-D get a kernel of their own, which is a tenth quicker.
         self._axes = {2: (0, 1), 3: (0, 1, 2)}.get(dims)
+        self._roots = np.array([root])
+        self._one: dict[tuple[bool, bool], ResultArrays] = {}
         self._leaves, self._leaf_steps = 2 ** min(dims, 40), dims * cache.width * 0.6
+        self._one_steps = self._leaves * self._leaf_steps
+
+    def walk_loaded(self, query: Query) -> tuple[QueryResult | None, int]:
+        """The result for one point and the points scored, if nothing has to be loaded for it and it
+        has few neighbours. The arrays that the kernel writes are kept from call to call."""
+        k, kind = query.k, (query.labels, query.values)
+        if k > FEW:
+            if query.limits is NO_LIMIT:
+                return None, 0
+            k = FEW
+        out = self._one.get(kind) or self._one.setdefault(kind, query.result_arrays(FEW))
+        options = _options(k, query.report_as)
+        scored = self._run(self._one_steps, query, options, out, None, FIRST_ROWS[1])
+        count = out.counts.item()
+        if scored < 0 or count == k < query.k:
+            return None, 0
+        size = count if k else 0
+        counts = _ONE_COUNT[count] if k else out.counts.copy()
+        labels = out.labels[:size].copy() if query.labels else out.labels
+        values = out.values[:size].copy() if query.values else out.values
+        distances, keys = out.distances[:size].copy(), out.ids[:size].copy()
+        return QueryResult(counts, distances, keys, labels, values), scored
 
     def walk(
         self,
         query: Query,
         options: KernelOptions,
         out: ResultArrays,
-        bounded: bool = False,
+        room: float = math.inf,
         trace: search.EventLog | None = None,
     ) -> int:
         """Fill in `out`. Returns how many points the last round scored.
 
-        A query that meets a stub runs again once the round's stubs are loaded. If `bounded`,
-        raises Overflow when the cache is over its budget.
+        A query that meets a stub runs again once the round's stubs are loaded. Raises Overflow
+        if that would take the cache past `room` bytes.
         """
         cache, count, k = self._cache, len(query.points), options.k
         rows = FIRST_ROWS[count] if count <= HANDFUL else np.arange(count)
         if len(out.offsets):  # sized already, so those with nothing to find can sit this out
             out.counts[:] = 0
             rows = np.diff(out.offsets).nonzero()[0]
-        weight = cache.weight(self._root)
+        weight = cache.weight(self._root) if query.roots is None else self._leaves
         steps = min(weight, self._leaves + k // 8) * self._leaf_steps + 40 * k + 200
         while True:
-            work = steps * len(rows)
+            work = steps * len(rows) * (1 if query.predicate is None else FILTER_STEPS)
             if len(rows) == 1:
                 scored = self._run(work, query, options, out, trace, rows)
             else:
                 workers = query.threads(work)
-                if len(rows) >= SORT_FROM and weight > 1:
+                if query.roots is not None:
+                    rows = rows[query.roots[rows].argsort(kind="stable")]
+                elif len(rows) >= SORT_FROM and weight > 1:
                     rows = _in_tree_order(cache, self._root, query.points, rows, workers)
                 run = functools.partial(self._run, work, query, options, out, trace)
                 each = engine.spread(run, _parts(rows, workers), workers)
@@ -165,8 +195,8 @@ class Walker:
             if scored >= 0:
                 return scored
             rows = rows[out.counts[rows] < 0]
-            self._load_wanted(bounded)
-            if len(rows) >= 2 * weight and not bounded:  # they will want nearly all of it
+            self._load_wanted(room)
+            if len(rows) >= 2 * weight and room == math.inf:  # they will want nearly all of it
                 cache.load_subtrees(np.array([self._root]))
             if trace:
                 trace.length[0] = 0
@@ -180,17 +210,18 @@ class Walker:
         trace: search.EventLog | None,
         rows: Array,
     ) -> int:
-        cache, params = self._cache, query.params
-        axes = self._axes if params is None and trace is None else None
+        cache, params, predicate = self._cache, query.params, query.predicate
+        axes = self._axes if params is None and predicate is None and trace is None else None
         return search.search.typed(
-            (cache.spec.dtype, params is None, trace is None, axes),
+            (cache.spec.dtype, params is None, predicate is None, trace is None, axes),
             work,
             cache.arena,
-            self._root,
+            self._roots if query.roots is None else query.roots,
             query.points,
             rows,
             query.limits,
             params,
+            predicate,
             options,
             workspace_for(options.k),
             out,
@@ -198,10 +229,10 @@ class Walker:
             axes,
         )
 
-    def _load_wanted(self, bounded: bool) -> None:
+    def _load_wanted(self, room: float) -> None:
         cache = self._cache
         wanted = cache.marked(cache.arena.wanted)
-        if bounded and cache.used + len(wanted) * cache.block_bytes > cache.budget * 1.25:
+        if cache.used + len(wanted) * cache.block_bytes > room:
             cache.arena.wanted[:] = False
             raise Overflow
         cache.load(wanted)

@@ -41,9 +41,10 @@ def legend(ax):
     return [text.get_text() for text in ax.get_legend().get_texts()]
 
 
-def test_the_chosen_axes_and_matching_points_are_drawn(ax):
+@pytest.mark.parametrize("where", [[("id", "!=", 1)], {"id": [0, 2]}, "label==a or id>1"])
+def test_the_chosen_axes_and_matching_points_are_drawn(ax, where):
     store = filled([[1, 2, 3], [4, 5, 6], [7, 8, 9]], ["a", "b", None], dims=["u", "v", "w"])
-    plot_store(ax, store, axes=["w", 0], where=[("id", "!=", 1)])
+    plot_store(ax, store, axes=["w", 0], where=where)
     assert positions(ax) == [[3, 1], [9, 7]]
     assert (ax.get_xlabel(), ax.get_ylabel(), legend(ax)) == ("w", "u", ["a", "no label"])
 

@@ -197,6 +197,15 @@ def test_restore_is_seen_by_every_handle_and_spoils_earlier_results(store, make,
     assert stored_ids(backup.path) == [1]
 
 
+def test_a_backup_that_was_restored_is_not_continued_by_the_later_wal(store, tmp_path):
+    store.backup(backup := tmp_path / "backup.db")
+    store.restore(backup)
+    store.insert([3, 3], ids=3)
+    crash_copy(store, backup, ["-wal"])
+    with pytest.raises(errors.DamagedError, match="later state"):
+        kdstore.open(backup)
+
+
 def test_restore_refuses_what_would_destroy_the_good_copy(store, other, tmp_path):
     with open(other, "r+b") as file:
         file.seek(4096)

@@ -109,6 +109,7 @@ def spoil(store, texts):
     ids=str,
 )
 def test_meta_that_is_no_json_object_is_damage(store, texts):
+    store.index([])  # so that filters read the table
     spoil(store, texts)
     for read in (
         lambda: store.get([1, 2, 3]).meta,
@@ -124,6 +125,7 @@ def test_meta_that_is_no_json_object_is_damage(store, texts):
 
 
 def test_an_object_that_another_program_wrote_with_spaces_is_read(store):
+    store.index([])
     spoil(store, [' { "<i>" : 7 }\n'])
     assert store.get(1).meta == {"<i>": 7}
     assert store.size([("<i>", "==", 7)]) == 1

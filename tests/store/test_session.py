@@ -43,7 +43,7 @@ def heard(session):
 
 
 def fail(session, change_index=False):
-    session.set(saved={"k": 9})
+    session.change_settings(saved={"k": 9})
     if change_index:
         session.change_index()
     raise kdstore.InputError("refused")

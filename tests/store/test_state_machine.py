@@ -17,7 +17,10 @@ import pytest
 
 import kdstore
 from kdstore.kernels.jit import engine
-from tests.oracle import COMPARISONS, ORDERS, Oracle, fill
+from kdstore.tree import planner
+from tests.oracle import ORDERS, Oracle, fill, instant
+from tests.store import fields
+from tests.store.fields import CHANGES, LABELS, METAS, VALUES
 
 SPACES = [
     {"dims": 2},
@@ -28,28 +31,10 @@ SPACES = [
     {"dims": 2, "metric": "haversine"},
     {"dims": 3, "metric": "cosine"},
 ]
-LABELS = ["a", "b", "c", None]
-VALUES = [0.5, 2.0, None]
-METAS = [{}, {"n": 1}, {"n": 2.5, "s": "x"}, {"n": "1", "s": "y"}, {"n": True}]
-OPERANDS = {
-    "id": [3, 20, "p20"],
-    "label": ["a", "b", 1],
-    "value": [0.5, 1, 2],
-    "n": [1, 2.5, "1"],
-    "s": ["x", "y"],
-}
-CONDITIONS = [
-    (field, op, given)
-    for field, operands in OPERANDS.items()
-    for operand in operands
-    for ops, given in ((COMPARISONS, operand), (["in", "not in"], [operand]), (["==", "!="], None))
-    for op in ops
+WIDE_SPACES = [
+    {"dims": 130, "metric": "cosine", "dtype": "float32"},
+    {"dims": 130, "dtype": "uint8"},
 ]
-CHANGES = {
-    "labels": LABELS,
-    "values": VALUES,
-    "meta": [{"n": None}, {"n": 1}, {"s": "y", "n": 2.5}],
-}
 SIZES = [1, 1, 2, 7, 40]
 RADII = [0, 1, math.sqrt(2), 2.5]
 CACHES = [0.01, 0.001, 256]
@@ -62,6 +47,8 @@ ANYWHERE = {
     "replace": 2,
     "update": 4,
     "delete": 4,
+    "retype": 4,
+    "index": 3,
     "rescale": 1,
     "begin": 3,
     "end": 3,
@@ -69,6 +56,7 @@ ANYWHERE = {
     "nearest_to_one_point": 3,
     "neighbors": 2,
     "within": 2,
+    "classify": 2,
     "pairs": 1,
     "in_box": 2,
     "read_records": 2,
@@ -76,6 +64,7 @@ ANYWHERE = {
 OUTSIDE_TRANSACTIONS = {
     "reopen": 1,
     "swap_handles": 2,
+    "write_with_the_other_handle": 3,
     "maintain": 1,
     "back_up": 1,
     "restore": 1,
@@ -135,6 +124,7 @@ class History:
             "split": self.pick(["range", "variance", "cycle"]),
             "leaf_size": self.pick([1, 2, 3, 8]),
             "cache_mb": self.pick(CACHES),
+            "index": self.pick([None, *fields.INDEXES]),
         }
         self.start(self.path)
         self.other = self.open()
@@ -166,7 +156,40 @@ class History:
         return self.pick([True, False])
 
     def filter(self):
-        return [self.pick(CONDITIONS) for _ in range(self.pick([1, 1, 2]))]
+        """A filter in any of its spellings."""
+        spelling = self.pick(["list", "list", "list", "lists", "dict", "text"])
+        if spelling == "dict":
+            return {name: self.pick(fields.OPERANDS[name]) for name in self.some(fields.KEYS)}
+        if spelling == "text":
+            return " or ".join(" and ".join(self.some(fields.TEXTS)) for _ in range(self.few()))
+        return self.conditions() if spelling == "list" else [self.conditions(), self.conditions()]
+
+    def few(self):
+        return self.pick([1, 1, 2])
+
+    def some(self, items):
+        return [self.pick(items) for _ in range(self.few())]
+
+    def committed(self):
+        return self.transactions[0][1] if self.transactions else self.oracle
+
+    def conditions(self):
+        pools = [fields.CONDITIONS, fields.CONDITIONS, fields.RETYPED_CONDITIONS]
+        # Ordering by a date is refused for a key that holds text but no date.
+        oracles = (self.oracle, self.committed())
+        if all(any(instant(r.meta.get("r")) for r in o.records.values()) for o in oracles):
+            pools.append(fields.conditions("r", fields.TIMES))
+        # So is `contains` for one that has only held text.
+        if all(any(type(r.meta.get("r")) is list for r in o.records.values()) for o in oracles):
+            pools.append(fields.conditions("r", [1, "x", True, 2.5], ["contains"]))
+        return [self.pick(pool) for pool in self.some(pools)]
+
+    def batch_options(self, count=3):
+        """Search options, half the time with a `match` for this many queries."""
+        names = self.some(fields.KEYS)
+        pools = {name: [*fields.OPERANDS[name], None, math.nan] for name in names}
+        match = {name: [self.pick(pool) for _ in range(count)] for name, pool in pools.items()}
+        return self.search_options() | ({"match": match} if self.toss() else {})
 
     def search_options(self):
         p = self.pick([None, None, 1, 2, 3, math.inf]) if self.oracle.metric in ORDERS else None
@@ -206,6 +229,8 @@ class History:
         assert len(self.store) == len(self.oracle.records)
 
     def radius(self):
+        if self.oracle.dims > 100:  # about as far as the nearest half of the points
+            return self.pick([0.9, 1]) * (0.18 if self.oracle.metric == "cosine" else 23)
         return self.pick(RADII) * {"haversine": 4000, "cosine": 0.02}.get(self.oracle.metric, 1)
 
     def insert(self, count=None):
@@ -250,6 +275,40 @@ class History:
         named, meant = self.choose()
         assert self.store.delete(**named) == len(meant)
         self.oracle.delete(meant)
+
+    def retype(self):
+        """Give the key r, which starts with numbers, another kind of content on some points."""
+        contents = self.pick(list(fields.KINDS.values()))
+        ids = self.known(self.pick([2, 7, 1000]))
+        meta = [{"r": self.pick(contents)} for _ in ids]
+        if ids and self.toss():
+            self.put(ids, meta=meta, replace=True)
+        elif ids:
+            self.store.update(ids, meta=meta)
+            for id_, change in zip(ids, meta, strict=True):
+                self.oracle.update([id_], meta=change)
+        for operand in contents:
+            where = [("r", "contains", 1) if isinstance(operand, list) else ("r", "==", operand)]
+            self.assert_filter(where)
+
+    def index(self):
+        self.store.index(chosen := self.pick(fields.INDEXES))
+        assert chosen == "auto" or set(self.store.indexed) == set(chosen)
+        self.assert_filter(self.filter())
+
+    def assert_filter(self, where):
+        for oracle, store in ((self.oracle, self.store), (self.committed(), self.other)):
+            q = self.points(1)[0]
+            (ranking,) = oracle.rankings([q], where=where)
+            oracle.assert_leads(store.nearest(q, 7, where=where), ranking, 7)
+            assert store.size(where=where) == len(ranking[0])
+
+    def write_with_the_other_handle(self):
+        self.assert_filter(where := self.filter())  # so that both have it cached
+        self.swap_handles()
+        self.pick([self.insert, self.update, self.delete, self.retype, self.index])()
+        self.swap_handles()
+        self.assert_filter(where)
 
     def rescale(self):
         if self.oracle.metric in ORDERS:
@@ -367,9 +426,8 @@ class History:
                     call()
 
     def nearest(self):
-        committed = self.transactions[0][1] if self.transactions else self.oracle
-        k, options = self.pick(SIZES), self.search_options()
-        for oracle, store in ((self.oracle, self.store), (committed, self.other)):
+        k, options = self.pick(SIZES), self.batch_options()
+        for oracle, store in ((self.oracle, self.store), (self.committed(), self.other)):
             oracle.assert_nearest(store, self.points(3) * 0.75, k, **options)
 
     def nearest_to_one_point(self):
@@ -383,14 +441,20 @@ class History:
             self.oracle.assert_neighbors(self.store, ids, self.pick(SIZES), **self.search_options())
 
     def within(self):
-        options = self.search_options() | {"limit": self.pick(SIZES) if self.toss() else None}
+        options = self.batch_options() | {"limit": self.pick(SIZES) if self.toss() else None}
         self.oracle.assert_within(self.store, self.points(3), self.radius(), **options)
+
+    def classify(self):
+        if self.oracle.ids([("label", "!=", None)]):
+            k, options = self.pick(SIZES), self.batch_options()
+            self.oracle.assert_classify(self.store, self.points(3), k, **options)
 
     def pairs(self):
         self.oracle.assert_pairs(self.store, self.radius() / 2, **self.search_options())
 
     def in_box(self):
         low, high = np.sort(self.points(2), axis=0)
+        low[3:], high[3:] = 0, 5  # or a box with many axes would hold nothing
         self.oracle.assert_in_box(self.store, low, high, self.search_options()["where"])
 
     def read_records(self):
@@ -402,6 +466,7 @@ class History:
 
 MODES = ["always", "never", "auto"]
 CASES = list(itertools.product(MODES, range(len(SPACES)), ["int", "text"]))
+CASES += [("always", -1, "int"), ("always", -2, "text"), ("auto", -1, "text"), ("never", -2, "int")]
 # For a longer search, set this to the number of histories to play in each case.
 ROUNDS = int(os.environ.get("KDSTORE_TEST_ROUNDS", "1"))
 
@@ -413,5 +478,7 @@ def test_any_history_agrees_with_a_linear_scan(mode, space, ids, seed, tmp_path,
     monkeypatch.setattr(engine, "mode", mode)
     # The default mode starts uncompiled, and here turns to compiled code part of the way through.
     monkeypatch.setattr(engine, "_spent", engine.IMPORT_SECONDS - rng.uniform(0.002, 0.03))
+    if space < 0:  # a wide store this small would never repay a scan
+        monkeypatch.setattr(planner, "WALK_POINT", 1e9)
     with contextlib.ExitStack() as handles:
-        History(tmp_path, handles, rng, SPACES[space], ids == "text").play()
+        History(tmp_path, handles, rng, (SPACES + WIDE_SPACES)[space], ids == "text").play()

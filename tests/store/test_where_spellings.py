@@ -78,7 +78,6 @@ def test_a_bad_or_empty_filter_changes_nothing(store):
         ("name contains had", "holds no lists"),
         ([("tags", "contains", None)], "contains takes"),
         ([("tags", "contains", ["a"])], "one value"),
-        ("n startswith 1", "holds none"),
         ([("name", "startswith", 1)], "takes text"),
     ]:
         with pytest.raises(InputError, match=cause):

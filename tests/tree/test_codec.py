@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from kdstore.kernels import layout
-from kdstore.kernels.layout import NO_LABEL, PointBatch
+from kdstore.kernels.layout import PointBatch
 from kdstore.tree import codec, edit
 from kdstore.tree.cache import ROOT, Cache, TreeSpec
 
@@ -16,13 +16,12 @@ SLOTS = np.array([ROOT])
 NAN = float("nan")
 
 
-def encoded(coords=COORDS, ids=(7, 8), labels=NO_LABEL, values=NAN):
+def encoded(coords=COORDS, ids=(7, 8), labels=NAN, values=NAN):
     """A written tree, and its root's row."""
     batch = PointBatch(
         coords=np.array(coords),
         ids=np.array(ids),
-        labels=np.full(len(ids), labels, np.int32),
-        values=np.full(len(ids), values),
+        fields=np.column_stack([np.full(len(ids), labels, float), np.full(len(ids), values)]),
     )
     cache = Cache(SHAPE, 1 << 20)
     buffer = edit.new_buffer(cache, None)
@@ -45,7 +44,7 @@ def decoded(rows):
     [
         ({}, struct.pack("<4I", 2, 0, 7, 8)),
         ({"ids": (-1, 2**40)}, struct.pack("<2I2q", 2, 1, -1, 2**40)),
-        ({"labels": (NO_LABEL, 4)}, struct.pack("<6I", 2, 2, 7, 0, 8, 5)),
+        ({"labels": (NAN, 4)}, struct.pack("<6I", 2, 2, 7, 0, 8, 5)),
         ({"values": (NAN, 0.5)}, struct.pack("<2IIdId", 2, 4, 7, NAN, 8, 0.5)),
     ],
     ids=["plain", "wide ids", "labels", "values"],

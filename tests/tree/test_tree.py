@@ -27,9 +27,7 @@ class Model:
 
     def apply(self, change, coords, ids):
         buffer = self.tree.new_buffer()
-        buffer.add(
-            PointBatch(coords=coords, ids=ids, labels=(ids % 5).astype("i4"), values=ids / 2)
-        )
+        buffer.add(PointBatch(coords=coords, ids=ids, fields=np.column_stack([ids % 5, ids / 2])))
         change(self.tree, buffer)
 
     def insert(self, count, offset=0):

@@ -1,4 +1,4 @@
-"""The verbs that look after a store: export, backup, restore, check, rebuild, compact and widen."""
+"""The verbs that keep a store: export, backup, restore, check, index, rebuild, compact, widen."""
 
 import io
 import sys
@@ -107,6 +107,33 @@ def check(store_file: StoreFile) -> None:
         emit_lines(problems)  # each says what mends it
         raise click.ClickException(f"found {counted(len(problems), 'problem')}")
     note(f"{store_file.path} is sound")
+
+
+@click.command()
+@options.store_file
+@click.argument("fields", nargs=-1, metavar="[FIELD]...")
+@click.option("--none", is_flag=True, help="Carry no meta keys.")
+@click.option("--auto", is_flag=True, help="Let the store choose them.")
+def index(store_file: StoreFile, fields: tuple[str, ...], none: bool, auto: bool) -> None:
+    """Show or set the meta keys that the tree carries.
+
+    Filters on them are quicker. The answers are the same either way.
+
+    \b
+    Example:
+      kdstore index places.db
+      kdstore index places.db population name
+    """
+    choices = bool(fields) + none + auto
+    if choices > 1:
+        raise click.UsageError("give only one of FIELD..., --none and --auto.")
+    with store_file.open(readonly=not choices) as store:
+        if choices:
+            store.index("auto" if auto else list(fields))
+        if store.indexed:
+            emit_lines(store.indexed)
+        else:
+            note("the tree carries no meta keys")
 
 
 @click.command()

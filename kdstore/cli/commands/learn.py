@@ -13,7 +13,14 @@ from kdstore.cli.output.formats import Chunk, write
 from kdstore.cli.output.image import ImageFile
 from kdstore.cli.output.reports import report_scores, report_tuning
 from kdstore.cli.output.terminal import counted, note, progress
-from kdstore.cli.queries import QueryBatch, QuerySource, coords_option, query_source, rows_at_once
+from kdstore.cli.queries import (
+    QueryBatch,
+    QuerySource,
+    coords_option,
+    match_option,
+    query_source,
+    rows_at_once,
+)
 from kdstore.errors import InputError
 from kdstore.learning import Scores, merge_scores
 from kdstore.typing import Target
@@ -46,9 +53,10 @@ def classify(
     classes = store.classes if proba else np.empty(0)
 
     def answer(queries: QueryBatch) -> Iterator[Chunk]:
-        chunk = queries.columns() | {"label": store.classify(queries.points, **rule, **search)}
+        voting: Options = {**rule, **search, "match": queries.match}
+        chunk = queries.columns() | {"label": store.classify(queries.points, **voting)}
         if proba:
-            chunk |= _shares(classes, store.proba(queries.points, **rule, **search), form)
+            chunk |= _shares(classes, store.proba(queries.points, **voting), form)
         yield chunk
 
     write(source.answers(store, answer, rows_at_once(store.dims + len(classes))), form)
@@ -86,7 +94,8 @@ def regress(store: Store, source: QuerySource, rule: Options, form: str, **searc
     """
 
     def answer(queries: QueryBatch) -> Iterator[Chunk]:
-        yield queries.columns() | {"value": store.regress(queries.points, **rule, **search)}
+        values = store.regress(queries.points, match=queries.match, **rule, **search)
+        yield queries.columns() | {"value": values}
 
     write(source.answers(store, answer, rows_at_once(store.dims)), form)
 
@@ -147,6 +156,7 @@ def tune(
 @options.voting
 @_target_option
 @options.where
+@match_option
 @options.workers
 @options.output_format
 @options.group(
@@ -164,6 +174,7 @@ def evaluate(
     form: str,
     columns: Options,
     reading: Options,
+    match: tuple[str, ...],
     **search: Any,
 ) -> None:
     """Score predictions against the true labels or values in FILE.
@@ -185,9 +196,11 @@ def evaluate(
         truth = queries.labels if chosen == "label" else queries.values
         if truth is None:
             raise InputError(f"{file} has no column of true {chosen}s; name it with --{chosen}")
-        yield store.evaluate(queries.points, truth, target=chosen, **rule, **search)
+        yield store.evaluate(
+            queries.points, truth, target=chosen, match=queries.match, **rule, **search
+        )
 
-    source = QuerySource(file, None, reading, columns, truth=True)
+    source = QuerySource(file, None, reading, columns, match, truth=True)
     report_scores(merge_scores(list(source.answers(store, answer, rows_at_once(store.dims)))), form)
 
 

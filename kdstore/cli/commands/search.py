@@ -8,7 +8,7 @@ import click
 import numpy as np
 from click.core import ParameterSource
 
-from kdstore import Store
+from kdstore import Field, Records, Store
 from kdstore.cli import options
 from kdstore.cli.options import POSITIVE, Options
 from kdstore.cli.output.formats import Chunk, write
@@ -58,7 +58,8 @@ def nearest(
     columns = PointColumns(store, form, **detail)
 
     def answer(queries: QueryBatch) -> Iterator[Chunk]:
-        yield columns.of_neighbors(store.nearest(queries.points, k, **search), queries.columns())
+        found = store.nearest(queries.points, k, match=queries.match, **search)
+        yield columns.of_neighbors(found, queries.columns())
 
     rows = rows_at_once(columns.width) // max(min(k, len(store)), 1)
     write(source.answers(store, answer, max(rows, 1)), form, store.unit)
@@ -69,12 +70,24 @@ def nearest(
 @click.argument("ids", nargs=-1, required=True, metavar="ID...")
 @options.k
 @options.where
+@click.option(
+    "--match",
+    multiple=True,
+    metavar="FIELD",
+    help="Each point finds only those that equal it in this field. Can be repeated.",
+)
 @options.p
 @options.workers
 @options.output_format
 @_detail_options
 def neighbors(
-    store: Store, ids: tuple[str], k: int, form: str, detail: Options, **search: Any
+    store: Store,
+    ids: tuple[str],
+    k: int,
+    match: tuple[str],
+    form: str,
+    detail: Options,
+    **search: Any,
 ) -> None:
     """Find the k points nearest to stored points, each leaving itself out.
 
@@ -83,9 +96,17 @@ def neighbors(
       kdstore neighbors places.db 2988507 2643743 -k 3
     """
     keys = parse_ids(ids, store)
-    found = store.neighbors(keys, k, **search)
+    shared = {name: _cells(store.get(keys), store.field(name)) for name in match}
+    found = store.neighbors(keys, k, match=shared or None, **search)
     queries = {"query": np.arange(len(keys)), "query_id": np.array(keys, object)}
     write([PointColumns(store, form, **detail).of_neighbors(found, queries)], form, store.unit)
+
+
+def _cells(records: Records, field: Field) -> Any:
+    """What each record has in a field."""
+    if field.key is not None:
+        return [meta.get(field.key) for meta in records.meta]
+    return {"id": records.ids, "label": records.labels, "value": records.values}[field.role]
 
 
 @click.command()
@@ -120,12 +141,12 @@ def within(
         # A radius says nothing of the size of the answer, so count first and cut to fit.
         sizes = np.full(len(queries.points), min(limit or rows, rows))
         if limit is None and len(sizes) > 1:
-            sizes = store.count(queries.points, radius, **search)
+            sizes = store.count(queries.points, radius, match=queries.match, **search)
         cuts = (np.flatnonzero(np.diff(np.cumsum(sizes) // rows)) + 1).tolist()
         for start, stop in pairwise([0, *cuts, len(sizes)]):
-            found = store.within(queries.points[start:stop], radius, limit=limit, **search)
-            asked = {name: column[start:stop] for name, column in queries.columns().items()}
-            yield columns.of_neighbors(found, asked)
+            run = queries.take(slice(start, stop))
+            found = store.within(run.points, radius, limit=limit, match=run.match, **search)
+            yield columns.of_neighbors(found, run.columns())
 
     write(source.answers(store, answer, max(rows // (limit or 1), 1)), form, store.unit)
 
@@ -150,12 +171,13 @@ def count(
       kdstore count places.db --point 48.86,2.29 --radius 50
       kdstore count places.db --where 'country==FR'
     """
-    if radius is None and (source.file is not None or source.point is not None):
+    if radius is None and (source.file is not None or source.point is not None or source.match):
         raise click.UsageError("counting around a query needs --radius.")
 
     def answer(queries: QueryBatch) -> Iterator[Chunk]:
         assert radius is not None
-        yield queries.columns() | {"count": store.count(queries.points, radius, **search)}
+        counts = store.count(queries.points, radius, match=queries.match, **search)
+        yield queries.columns() | {"count": counts}
 
     if radius is not None:
         write(source.answers(store, answer, rows_at_once(store.dims)), form)

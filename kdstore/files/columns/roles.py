@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from kdstore.files.columns.axes import axis_order, lat_lon_columns, lat_lon_of, new_axes
 from kdstore.files.columns.names import ColumnNames
-from kdstore.files.messages import FileError, listed
+from kdstore.files.messages import FileError, listed, shown
 from kdstore.files.options import Columns
 from kdstore.files.table import NUMBER_LIKE, SETTINGS_KEY, InputTable, fold
 from kdstore.metrics import default_axes, find_lat_lon
@@ -45,6 +45,7 @@ class ColumnRoles:
     meta: Sequence[int] = ()  # may hold JSON objects
     index: Sequence[int] = ()  # row numbers or row names
     keys: Mapping[int, str] = field(default_factory=dict)  # the meta key of each other column
+    match: Mapping[str, int] = field(default_factory=dict)  # of queries: each field's column
     dims: int = 0  # how many axes the coordinates have
     axes: Sequence[str] | None = None  # their names, for a new store
     order: Sequence[int] | None = None  # the file's axis, or -1, for each of the store's
@@ -52,10 +53,20 @@ class ColumnRoles:
 
 
 def assign_roles(
-    table: InputTable, columns: Columns, store: "Store | None", *, some_axes: bool = False
+    table: InputTable,
+    columns: Columns,
+    store: "Store | None",
+    *,
+    some_axes: bool = False,
+    match: Sequence[str] = (),
 ) -> ColumnRoles:
-    """The roles for a new store, or those that fit `store`. Fixes may have only `some_axes`."""
-    return _Assignment(table, store).run(columns, some_axes) if table.names else ColumnRoles()
+    """The roles for a new store, or those that fit `store`. Fixes may have only `some_axes`.
+
+    Queries may have a column for each field in `match`, whatever other role that column has.
+    """
+    if not table.names:
+        return ColumnRoles()
+    return _Assignment(table, store).run(columns, some_axes, match)
 
 
 def export_axes(store: "Store") -> Sequence[str]:
@@ -87,7 +98,7 @@ class _Assignment:
         if not any(table.names) and self._remembered.get("width") != len(table.names):
             self._remembered = {}  # without a header, only a file of the same width is alike
 
-    def run(self, columns: Columns, some_axes: bool) -> ColumnRoles:
+    def run(self, columns: Columns, some_axes: bool, match: Sequence[str]) -> ColumnRoles:
         self._take_stated(columns)
         stated = "coords" in self._roles
         for role in ("id", "label", "value"):
@@ -95,6 +106,8 @@ class _Assignment:
             self._take(role, self._names.find_all([names] if isinstance(names, str) else names))
         in_order = not stated and self._take_known_coords()
         self._take_by_name()
+        self._roles["match"] = {name: self._match_column(name) for name in match}
+        self._taken.update(self._roles["match"].values())
         guessed = "coords" not in self._roles and not some_axes
         if guessed:
             self._take_the_rest()
@@ -127,6 +140,16 @@ class _Assignment:
                 raise FileError(f"the column for --{role} can't be a coordinate too")
             self._roles[role] = found
             self._taken.update(found)
+
+    def _match_column(self, name: str) -> int:
+        """The column named as the field is, with or without the prefix of its full name."""
+        column = self._names.find(name)
+        if column is None:
+            column = self._names.find(re.sub(r"^(meta|store)\.", "", name))
+        if column is None:
+            titles = listed(self._names.titles)
+            raise FileError(f"there is no column {shown(name)} for --match; it has {titles}")
+        return column
 
     def _store_axes(self) -> list[Sequence[str]]:
         """Each list of names that a file may have for the store's axes."""

@@ -4,7 +4,7 @@ import math
 import numbers
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable
 from typing import Any, get_args
 
 import numpy as np
@@ -12,12 +12,16 @@ import numpy as np
 from kdstore import metrics
 from kdstore.errors import InputError
 from kdstore.kernels.build import SPLITS
+from kdstore.kernels.layout import MAX_COLUMNS, OWN_COLUMNS
 from kdstore.typing import DType
 
 MAX_DIMS = 4096
 MAX_LEAF_SIZE = 4096
 DTYPES = get_args(DType)
 TYPES = {int: "int", "int": "int", "int64": "int", str: "text", "str": "text", "text": "text"}
+
+
+INCLUDED = {"meta": "meta", "points": "coords"}
 
 
 def brief(value: Any) -> str:
@@ -70,7 +74,7 @@ def order_or_none(p: Any, metric: str) -> float | None:
     return None if p is None else order(p, metric)
 
 
-def choice(name: str, value: Any, choices: Sequence[str]) -> str:
+def choice(name: str, value: Any, choices: Collection[str]) -> str:
     """One of `choices`."""
     if not isinstance(value, str) or value not in choices:
         raise InputError(f"{name} must be one of {', '.join(choices)}, not {brief(value)}")
@@ -151,3 +155,25 @@ def refuse_other_settings(asked: dict[str, Any], held: dict[str, Any], path: str
                 f"{path} exists with {name} {brief(held[name])}, not {brief(value)}. "
                 "Ask for the same settings, or use kdstore.open"
             )
+
+
+def is_wide(dims: int, dtype: Any) -> bool:
+    """Whether points are so long that the tree should keep no second copy of them."""
+    return dims >= 64 and dims * np.dtype(dtype).itemsize >= 512
+
+
+def index(value: Any) -> Any:
+    """ "auto", or the meta keys that the tree is to carry."""
+    if value is None or (isinstance(value, str) and value == "auto"):
+        return "auto"
+    names = [value] if isinstance(value, str) or not np.iterable(value) else list(value)
+    if not all(isinstance(name, str) for name in names):
+        raise InputError(f'index is "auto" or a list of meta keys, not {brief(value)}')
+    count("the number of indexed keys", len(set(names)), 0, MAX_COLUMNS - OWN_COLUMNS)
+    return list(dict.fromkeys(names))
+
+
+def include(value: Any) -> list[str]:
+    """The columns of the points table that `include` names."""
+    names = [value] if isinstance(value, str) or not isinstance(value, Iterable) else value
+    return [INCLUDED[choice("include", name, INCLUDED)] for name in names]

@@ -88,7 +88,7 @@ def _check_ordering(name: object, kind: str, value: Any, held: frozenset[str]) -
 
 
 def _check_contains(name: object, kind: str, held: frozenset[str]) -> None:
-    if "other" not in held and held != {"null"}:
+    if held - {"null"} == {"text"}:  # the user is after part of a text, and would get nothing
         raise InputError(
             f"contains looks for an item in a list, and {brief(name)} holds no lists. "
             "Test it with ==, in or startswith"
@@ -97,11 +97,9 @@ def _check_contains(name: object, kind: str, held: frozenset[str]) -> None:
         raise InputError(f"contains takes a number, text or a boolean. Test {brief(name)} == None")
 
 
-def _check_startswith(name: object, kind: str, value: Any, held: frozenset[str]) -> None:
+def _check_startswith(kind: str, value: Any) -> None:
     if kind != "text":
         raise InputError(f"startswith takes text, not {brief(value)}")
-    if held.isdisjoint(("text", "date")) and held != {"null"}:
-        raise InputError(f"startswith tests text, and {brief(name)} holds none. Use another op")
 
 
 def _typed(
@@ -113,7 +111,7 @@ def _typed(
         _check_contains(name, kind, held)
         return kind, value
     if op == "startswith":
-        _check_startswith(name, kind, value, held)
+        _check_startswith(kind, value)
         return kind, value
     may_be_date = kind == "text" and (op in ORDERINGS or "date" in held)
     if may_be_date and (date := dates.comparable(value)):

@@ -62,6 +62,11 @@ def columns(match: object, q: object, count: int) -> Columns:
     return {name: _cells(name, column, count) for name, column in given.items()}
 
 
+def take(columns: Columns, rows: list[int]) -> Columns:
+    """The values of some of the queries."""
+    return {name: [cells[row] for row in rows] for name, cells in columns.items()}
+
+
 def _keys(cells: list[Any]) -> list[Any]:
     """Cells that are equal only if a filter takes them alike. In Python, True equals 1."""
     if len(set(map(type, cells)) - {str, type(None)}) <= 1:

@@ -18,6 +18,9 @@ from kdstore.typing import Json
 MAX_BYTES = 1 << 20
 MAX_DEPTH = 100
 KINDS = {bool: "bool", np.bool_: "bool", int: "number", float: "number", str: "text"}
+_NUMBER_TYPES = {int, float, type(None)}
+_JSON_TYPES = {*_NUMBER_TYPES, bool, str, list, dict}
+_NULL = frozenset({"null"})
 _NUL = re.compile(r"(?<!\\)(?:\\\\)*\\u0000")
 _DATES = re.compile(f"\0{dates.ISO}(?=\0)")
 _SEPARATOR = int.from_bytes(os.urandom(7))  # a number that no stored text can have foreseen
@@ -132,12 +135,40 @@ def _kinds(column: list[Any]) -> set[str]:
     return kinds or {"null"}
 
 
-def encode(items: list[Any]) -> tuple[list[str | None], dict[str, set[str]]]:
-    """The JSON of each object, None where it is empty, and the kinds of value under each key."""
+def by_kind(items: Sequence[Mapping[str, Any] | None], key: str) -> dict[str, list[Any]]:
+    """A key's values as JSON has them: a list for each kind, with None for a point of another."""
+    column = [item.get(key) if item else None for item in items]
+    types = set(map(type, column))
+    if not types <= _JSON_TYPES:
+        column = json.loads(_encode(column))
+    elif types <= _NUMBER_TYPES:
+        return {} if types == {type(None)} else {"number": column}
+    kinds = _kinds(column)
+    if len(kinds) == 1:
+        return {kind: column for kind in kinds if kind != "null"}
+    each = [_kinds([cell]) for cell in column]
+    return {
+        kind: [c if kind in k else None for c, k in zip(column, each, strict=True)]
+        for kind in kinds
+    }
+
+
+def kinds_of(items: Sequence[Any]) -> dict[str, set[str]]:
+    """The kinds of value under each key."""
     columns = defaultdict(list)
     for item in filter(None, items):
         for key, value in item.items():
             columns[key].append(value)
+    return {key: _kinds(column) for key, column in columns.items()}
+
+
+def first_seen(kinds: Mapping[str, set[str]], before: Mapping[str, Any]) -> list[str]:
+    """The keys that have a value in `kinds`, and had none before."""
+    return [key for key in kinds if before.get(key, _NULL) == _NULL != kinds[key]]
+
+
+def encode(items: list[Any]) -> tuple[list[str | None], dict[str, set[str]]]:
+    """The JSON of each object, None where it is empty, and the kinds of value under each key."""
     try:
         # One call for all is several times faster. The separator is text that meta may not hold.
         spaced = ["\0"] * (2 * len(items))
@@ -145,7 +176,7 @@ def encode(items: list[Any]) -> tuple[list[str | None], dict[str, set[str]]]:
         whole = _encode(spaced)
         whole.encode()
         texts = f",{whole[1:-1]}".split(',"\\u0000",')[1:]
-        kinds = {key: _kinds(column) for key, column in columns.items()}
+        kinds = kinds_of(items)
         plain = (
             whole.count("\\u0000") == len(items)
             and max(map(len, texts), default=0) <= MAX_BYTES // 4
@@ -155,7 +186,7 @@ def encode(items: list[Any]) -> tuple[list[str | None], dict[str, set[str]]]:
         plain = False
     if not plain:
         texts = [_encode_one(row, item) for row, item in enumerate(items)]
-        kinds = {key: _kinds(column) for key, column in columns.items()}
+        kinds = kinds_of(items)
     return [text if item else None for text, item in zip(texts, items, strict=True)], kinds
 
 
