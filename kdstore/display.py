@@ -22,13 +22,13 @@ class cached(Generic[T]):
     """
 
     def __init__(self, compute: Callable[..., T]) -> None:
-        self._compute = compute
+        self._compute, self._name = compute, compute.__name__
         self.__doc__ = compute.__doc__
 
     def __get__(self, instance: object, owner: type | None = None) -> T:
         if instance is None:
             return self  # type: ignore[return-value]
-        return vars(instance).setdefault(self._compute.__name__, self._compute(instance))
+        return instance.__dict__.setdefault(self._name, self._compute(instance))
 
 
 class Tabular:

@@ -197,7 +197,7 @@ class Shards:
         workers: int | None = None,
     ) -> object:
         """As `Store.count`."""
-        points, single = self.check_queries(q)
+        points, single = self.check_queries(q, match)
         counts = np.zeros(len(points), np.int64)
         asked = _match_columns(match, q, points)
         for store, own in self._filtered(where, asked):
@@ -230,7 +230,7 @@ class Shards:
         workers: int | None = None,
     ) -> Hits[Array] | HitLists:
         """As `Store.nearest`. A query skips each shard whose box lies beyond its k-th best."""
-        points, single = self.check_queries(q)
+        points, single = self.check_queries(q, match)
         k = arguments.count("k", k)
         asked = _match_columns(match, q, points)
         offsets, hits = self._search(points, k, None, p, where, asked, workers)
@@ -264,7 +264,7 @@ class Shards:
         workers: int | None = None,
     ) -> Hits[Array] | HitLists:
         """As `Store.within`. A query skips each shard whose box lies beyond its radius."""
-        points, single = self.check_queries(q)
+        points, single = self.check_queries(q, match)
         limit = None if limit is None else arguments.count("limit", limit)
         radii = np.array([*map(arguments.radius, arrays.items("radii", radius, len(points)))])
         asked = _match_columns(match, q, points)
@@ -319,9 +319,9 @@ class Shards:
             self, q, truth, rule, target, scope.where, scope.workers, scope.match
         )
 
-    def check_queries(self, q: Point | Points) -> tuple[FloatArray, bool]:
+    def check_queries(self, q: Point | Points, match: Match = None) -> tuple[FloatArray, bool]:
         """As `Store.check_queries`."""
-        return self.stores[0].check_queries(q)
+        return self.stores[0].check_queries(q, match)
 
     def find_voters(self, points: FloatArray, rule: Rule, scope: Scope) -> Voters:
         """As `Store.find_voters`."""
@@ -352,7 +352,7 @@ class Shards:
         workers: int | None = None,
     ) -> tuple[Rule, Scope]:
         rule = rules.checked_rule({}, self.metric, k, radius, p, weights)
-        asked = None if match is None else _match_columns(match, q, self.check_queries(q)[0])
+        asked = None if match is None else _match_columns(match, q, self.check_queries(q, match)[0])
         return rule, Scope(target, where, workers, asked)
 
     def _search(

@@ -32,7 +32,7 @@ def _countries(run: Run, name: str) -> None:
     store = run.store(points, {"metric": "haversine"}, meta=places[["country"]])
 
     def ours() -> Any:
-        found = store.nearest(queries, K, match={"country": countries}, workers=1).flat()
+        found = store.nearest(queries, K, match={"country": countries}, workers=1).flat().neighbors
         return found.ids, found.distances
 
     def theirs() -> Any:

@@ -9,11 +9,10 @@ import importlib
 from typing import TYPE_CHECKING
 
 from kdstore.files.options import READ_FORMATS, WRITE_FORMATS, Columns, Note, Progress, ReadOptions
-from kdstore.storage.files import refuse_open_store
 
 # Loaded on first use, so that a command which reads no file doesn't pay for the readers.
 _LAZY = {
-    "exporting": ("export_file", "replacing"),
+    "exporting": ("export_file", "replacing", "spare_stores"),
     "importing": ("ImportReport", "import_file"),
     "queries": ("read_queries",),
     "rows": ("CheckedRows", "RowBatch"),
@@ -23,7 +22,7 @@ _LAZY = {
 }
 
 if TYPE_CHECKING:
-    from kdstore.files.exporting import export_file, replacing
+    from kdstore.files.exporting import export_file, replacing, spare_stores
     from kdstore.files.importing import ImportReport, import_file
     from kdstore.files.queries import read_queries
     from kdstore.files.rows import CheckedRows, RowBatch
@@ -58,8 +57,8 @@ __all__ = [
     "json_objects",
     "jsonl_rows",
     "read_queries",
-    "refuse_open_store",
     "replacing",
+    "spare_stores",
     "to_json",
     "update_from_file",
 ]

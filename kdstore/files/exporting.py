@@ -38,7 +38,7 @@ def export_file(
     """
     path = Path(target) if isinstance(target, str | os.PathLike) else None
     if path:
-        _spare_stores(path)
+        spare_stores(path)
     name = path.name.lower() if path else "csv"
     form = format or _SUFFIXES.get(name.removesuffix(".gz").rpartition(".")[2])
     if form is None or form not in WRITE_FORMATS:
@@ -53,19 +53,19 @@ def export_file(
     return export.total
 
 
-def _spare_stores(path: Path) -> None:
+def spare_stores(path: Path) -> None:
     """Refuse an SQLite file, and the files that SQLite keeps beside one."""
     owner = Path(re.sub(r"-(wal|shm|journal)\Z", "", os.path.realpath(path)))
     try:
         refuse_open_store(path)
         refuse_open_store(owner)
     except InputError:
-        cause = f"{path} is the store itself, or part of an open store; export to another file"
+        cause = f"{path} is the store itself, or part of an open store; write to another file"
         raise ExistsError(cause) from None
     if owner.is_file():
         with owner.open("rb") as file:
             if file.read(16) == b"SQLite format 3\0":
-                raise ExistsError(f"{path} is an SQLite file; export to another file")
+                raise ExistsError(f"{path} is an SQLite file; write to another file")
 
 
 @contextmanager

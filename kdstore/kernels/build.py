@@ -29,7 +29,8 @@ from kdstore.typing import Array
 
 SPLITS = ("range", "variance", "cycle")
 RANGE, VARIANCE, CYCLE = range(3)
-SAMPLED_DIMS, SAMPLE = 64, 64  # with more axes, about this many points choose among them
+# At most this many of a node's points choose its axis; fewer if they have many axes.
+SAMPLE, WIDE_SAMPLE, WIDE = 2048, 32, 64
 
 
 class BuildWorkspace(NamedTuple):
@@ -97,7 +98,7 @@ def measure_axes(dims: int, at: int, low: int, high: int, workspace: BuildWorksp
     """Some points' range, then their squared deviations, on the axes from `at` on."""
     origin = load(workspace.flat, workspace.order[low] * dims + at)
     lowest = highest = total = squares = splat(0.0)
-    step = 1 + (high - low) // SAMPLE if dims > SAMPLED_DIMS else 1
+    step = 1 + (high - low) // (WIDE_SAMPLE if dims > WIDE else SAMPLE)
     for i in range(low, high, step):  # lanes past the last axis read the next point, unused
         x = load(workspace.flat, workspace.order[i] * dims + at) - origin
         lowest, highest = smaller(lowest, x), larger(highest, x)

@@ -298,3 +298,13 @@ def mark_stale(arena: Arena, rows: Array) -> None:
             at = np.searchsorted(rows, row)
             if at < len(rows) and rows[at] == row:
                 arena.nodes[slot].axis = STUB
+
+
+@kernel
+def want_stale(arena: Arena) -> None:
+    """Ask for the nodes that `mark_stale` turned into stubs, and that the tree still leads to."""
+    slot = 0
+    while slot >= 0:
+        if arena.nodes[slot].axis == STUB and has_contents(arena, slot):
+            arena.wanted[slot] = True
+        slot = next_in_preorder(arena, slot, 0)

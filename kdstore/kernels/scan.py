@@ -30,6 +30,7 @@ from kdstore.typing import Array
 
 STRIPE = 16 * LANES  # the most points that share one least bound
 ROUNDING = 1e-11  # more than summing 4,096 squares in another order can change the rdist by
+UNIT_ROUNDING = 1e-18  # and what more a few last bits of a unit vector can
 
 
 class ScanPoints(NamedTuple):
@@ -65,17 +66,17 @@ def place_of(bounds: Bounds, column: int) -> int:
 
 
 @helper
-def rough_rdist(point: Array, query: Array, params: MetricParams | None) -> float:
-    """The sum of squares, added lane by lane: quick, and within ROUNDING of the formula's."""
+def rough_rdist(point: Array, factor: float, query: Array, params: MetricParams | None) -> float:
+    """The sum of squares from `factor` times a point, added lane by lane, which is quick."""
     whole = len(query) & -LANES
     lanes, rdist = splat(0.0), 0.0
     for axis in range(0, whole, LANES):
-        gaps = load(point, axis) - load(query, axis)
+        gaps = load(point, axis) * factor - load(query, axis)
         if params is not None:
             gaps = gaps / load(params.scale, axis)
         lanes = lanes + gaps * gaps
     for axis in range(whole, len(query)):
-        gap = np.float64(point[axis]) - query[axis]
+        gap = np.float64(point[axis]) * factor - query[axis]
         if params is not None:
             gap = gap / params.scale[axis]
         rdist += gap * gap
@@ -83,28 +84,36 @@ def rough_rdist(point: Array, query: Array, params: MetricParams | None) -> floa
 
 
 @helper
-def measure(point: Array, query: Array, params: MetricParams | None, is_exact: bool) -> float:
-    return point_rdist(point, query, params) if is_exact else rough_rdist(point, query, params)
+def rdist_between(
+    points: ScanPoints, norms: Array | None, place: int, query: Array, params: MetricParams | None
+) -> tuple[float, float]:
+    """The least and the most that the formula can give for a point."""
+    factor, slack = 1.0, 0.0
+    if norms is not None:
+        factor, slack = 1 / norms[place, 0] / norms[place, 1], UNIT_ROUNDING
+        if not factor < 1e300:
+            return 0.0, np.inf
+    rdist = rough_rdist(points.coords[place], factor, query, params)
+    return rdist * (1 - ROUNDING) - slack, rdist * (1 + ROUNDING) + slack
 
 
 @helper
-def rdist_at(
+def exact_rdist(
     points: ScanPoints,
     norms: Array | None,
     place: int,
     query: Array,
     params: MetricParams | None,
-    is_exact: bool,
     vector: Array,
 ) -> float:
     """With `norms`, a point is measured by its unit vector, as `unit_vectors` gives that."""
     point = points.coords[place]
     if norms is None:
-        return measure(point, query, params, is_exact)
+        return point_rdist(point, query, params)
     widest, length = norms[place, 0], norms[place, 1]
     for axis in range(len(vector)):
         vector[axis] = np.float64(point[axis]) / widest / length
-    return measure(vector, query, params, is_exact)
+    return point_rdist(vector, query, params)
 
 
 @helper
@@ -179,10 +188,9 @@ def refine(
                 if scores[scanning.picks[j]] > limit / bounds.unit - shift:
                     continue
                 measured += 1
-                rdist = rdist_at(points, norms, place, query, params, False, scanning.point)
-                most = rdist * (1 + ROUNDING)
-                if rdist * (1 - ROUNDING) <= limit:
-                    scanning.keys[left], scanning.rdists[left] = place, rdist * (1 - ROUNDING)
+                fewest, most = rdist_between(points, norms, place, query, params)
+                if fewest <= limit:
+                    scanning.keys[left], scanning.rdists[left] = place, fewest
                     left += 1
                 if most <= limit:
                     size, limit = keep(workspace, points.ids, options.k, size, limit, most, place)
@@ -192,7 +200,7 @@ def refine(
         for j in range(left):
             if scanning.rdists[j] <= limit:
                 place = int(scanning.keys[j])
-                rdist = rdist_at(points, norms, place, query, params, True, scanning.point)
+                rdist = exact_rdist(points, norms, place, query, params, scanning.point)
                 if rdist <= limit:
                     size, limit = keep(workspace, points.ids, options.k, size, limit, rdist, place)
         finish(workspace, points, options, size, row, out)

@@ -15,6 +15,7 @@ from kdstore.kernels.collect import (
     keep_group,
 )
 from kdstore.kernels.distance import (
+    FARTHEST,
     MetricParams,
     accumulate,
     box_rdist,
@@ -124,6 +125,21 @@ def look_ahead(arena: Arena, slot: int) -> None:
 
 
 @helper
+def look_below(arena: Arena, child: int, predicate: Predicate) -> None:
+    """Prefetch what a filter will test in two siblings. A rare one visits most of the tree."""
+    column = max(predicate.tests[0].column, 0) if len(predicate.tests) else 0
+    for slot in range(child, child + 2):
+        node = arena.nodes[slot]
+        below = node.child * len(arena.fields) + column
+        prefetch(arena.nodes, node.child)
+        prefetch(arena.spans, 2 * below)
+        prefetch(arena.spans, 2 * (below + len(arena.fields)))
+        start = column * arena.fields.shape[1] + first_place(arena, slot)
+        for at in range(start, start + node.count, 8):
+            prefetch(arena.fields, at)
+
+
+@helper
 def score(
     arena: Arena,
     slot: int,
@@ -223,6 +239,8 @@ def walk(
             else:
                 workspace.slots[top], slot = 2 * slot + 1, child
             workspace.bounds[top] = bound
+            if predicate is not None:
+                look_below(arena, child, predicate)
             top += 1
             node = arena.nodes[slot]
         if node.axis == STUB:
@@ -248,7 +266,8 @@ def walk(
             reach = rdist_limit(limit, params)
             if far >= 0:
                 bound, beaten = workspace.bounds[top], False
-                if arena.nodes[far].axis != STUB:
+                # Until a filter has found k, no box can rule out a subtree.
+                if arena.nodes[far].axis != STUB and (predicate is None or reach < FARTHEST):
                     bound = box_rdist(arena.boxes[far], query, params)
                     if bound == reach and not is_prefilter(params):
                         beaten = loses_ties(arena, far, workspace, options.k, size, bound)

@@ -55,7 +55,7 @@ def choose_target(source: NeighborSource, target: Target | None, prefer: Target)
 
 def predict(source: NeighborSource, q: Point | Points, rule: Rule, scope: Scope) -> object:
     """A label or value for one point, or an array of them for a batch."""
-    points, single = source.check_queries(q)
+    points, single = source.check_queries(q, scope.match)
     if len(points) <= first_run(rule):  # one search is its own snapshot
         voters = source.find_voters(points, rule, scope)
         if not len(voters.keys):
@@ -74,7 +74,7 @@ def probabilities(
     source: NeighborSource, q: Point | Points, rule: Rule, scope: Scope
 ) -> FloatArray:
     """Each class's share of the vote, in the order of `source.classes`."""
-    points, single = source.check_queries(q)
+    points, single = source.check_queries(q, scope.match)
     with source.snapshot():
         require_target(source, "label")
         classes = source.classes
@@ -95,7 +95,7 @@ def evaluate(
     match: dict[str, list[Any]] | None = None,
 ) -> Scores:
     """Score the predictions for `q`. With no target, floats in `truth` prefer values."""
-    points, _ = source.check_queries(q)
+    points, _ = source.check_queries(q, match)
     cells = scores.truth_cells(truth, len(points))
     floats = any(isinstance(cell, float | np.floating) for cell in cells)
     with source.snapshot():

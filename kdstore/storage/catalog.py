@@ -31,12 +31,12 @@ class State:
     labelled: int = 0
     valued: int = 0
     log_from: int = 0  # `node_log` is complete for the generations after this
-    node_log: bytes = b""  # (generation, node id) for the last few nodes that were rewritten
     next_term: int = 0
     changes: int = 0  # entries made in the table of that name
     identity: bytes = b""  # random; its backups share it
     commit_id: bytes = schema.NO_COMMIT  # random
     parent_id: bytes = schema.NO_COMMIT  # that of the commit before
+    node_log: bytes = b""  # (generation, node id) for the last few nodes that were rewritten
 
     def advance(self) -> None:
         """Become the state of the next commit."""

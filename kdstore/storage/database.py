@@ -269,11 +269,14 @@ class Database:
         except sqlite3.Error as error:
             raise self.explain(error) from error
 
-    def lock_for_writing(self) -> None:
-        """Keep kdstore's other writers out, until `release` or `commit`."""
+    def refuse_if_readonly(self) -> None:
         if self.readonly:
             why = "its file or folder is read-only" if self.protected else "it was opened readonly"
             raise errors.ReadOnlyError(f"{self.path} can't be changed: {why}")
+
+    def lock_for_writing(self) -> None:
+        """Keep kdstore's other writers out, until `release` or `commit`."""
+        self.refuse_if_readonly()
         self.watch()
         log = self._guard and self._guard.log
         if log and not log.try_lock() and not any(log.try_lock() for _ in retries(self.timeout)):

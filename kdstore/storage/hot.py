@@ -53,10 +53,26 @@ def select_page(names: Names) -> Any:
 
 
 @_compiled
-def insert_points(names: Names, rows: int) -> Any:
+def insert_point(names: Names) -> Any:
     # OR FAIL needs no statement journal; the caller's savepoint undoes a partial batch.
-    values: Any = [{name: sa.bindparam(f"{name}_{row}") for name in names} for row in range(rows)]
-    return sa.insert(points).prefix_with("OR FAIL").values(values)
+    return sa.insert(points).prefix_with("OR FAIL").values({n: sa.bindparam(n) for n in names})
+
+
+@_compiled
+def insert_points(names: Names, rows: int, point_bytes: int) -> Any:
+    """Takes the stamp, the coordinates of all the rows as one blob, then `names` for each row.
+
+    The driver binds a blob ten times as slowly as a number. With no "id", ids count on.
+    """
+    cells = ", ?" * len(names)  # Core would take a tenth of a second over this many parameters
+    values = ", ".join(f"({row * point_bytes + 1}{cells})" for row in range(rows))
+    columns: list[Any] = [sa.literal_column(f"column{n + 1}") for n in range(len(names) + 1)]
+    start, *rest = columns
+    coords = sa.func.substr(sa.bindparam("coords"), start, constant(point_bytes))
+    select = sa.select(sa.bindparam("stamp"), coords, *rest).select_from(
+        sa.text(f"(VALUES {values})")
+    )
+    return sa.insert(points).prefix_with("OR FAIL").from_select(["stamp", "coords", *names], select)
 
 
 @_compiled

@@ -16,6 +16,7 @@ from kdstore.storage.database import TEMPORARY, Database
 from kdstore.storage.schema import constant, items_of, nodes
 
 LOG_ENTRIES = 128  # these fit in the page of `state`, which every commit writes anyway
+MOST_ENTRIES = 4096  # a commit of up to this many nodes keeps them all, in more pages
 HEADS = np.dtype([(name, "<i8") for name in schema.NODE_HEAD], align=True)
 LOG_ENTRY = struct.Struct("<qq")
 
@@ -110,9 +111,10 @@ class NodeTable:
             hot.write_nodes(), [(*head, generation, *others) for head, *others in rest]
         )
         self.written += len(heads)
-        entries = [LOG_ENTRY.pack(generation, head[0]) for head in heads[: LOG_ENTRIES + 1]]
+        entries = [LOG_ENTRY.pack(generation, head[0]) for head in heads[: MOST_ENTRIES + 1]]
         log = b"".join([state.node_log, *entries])
-        lost = len(log) - LOG_ENTRY.size * LOG_ENTRIES
+        kept = max(LOG_ENTRIES, len(entries) if len(entries) <= MOST_ENTRIES else 0)
+        lost = len(log) - LOG_ENTRY.size * kept
         if lost > 0:
             state.log_from = LOG_ENTRY.unpack_from(log, lost - LOG_ENTRY.size)[0]
         state.node_log = log[max(lost, 0) :]

@@ -61,21 +61,47 @@ def pick(columns: Columns, rows: Sequence[int]) -> Columns:
     return {name: [items[i] for i in rows] for name, items in columns.items()}
 
 
-def insert(db: Database, columns: Columns, stamp: int) -> None:
-    columns = {**columns, "stamp": [stamp] * len(columns["id"])}
-    names = _in_table_order(*columns)
-    width, count = len(names), len(columns["id"])
-    whole = count - count % ROWS_A_STATEMENT if count >= 8 * ROWS_A_STATEMENT else 0
-    rest = [columns[name] for name in names]
+def blobs(coords: Array) -> list[bytes]:
+    """Points as the `coords` column holds them."""
+    if len(coords) == 1:
+        return [coords.tobytes()]
+    return coords.view(f"V{coords.shape[1] * coords.itemsize}").ravel().tolist()
+
+
+def _insert_runs(db: Database, columns: Columns, coords: Array, stamp: int) -> None:
+    """Insert whole statements of rows."""
+    ids, step = columns["id"], ROWS_A_STATEMENT
+    # SQLite appends sooner to a table whose next id it chooses itself.
+    counts_on = isinstance(ids, range) and ids[0] == span(db)[1] + 1
+    names = tuple(name for name in columns if not (name == "id" and counts_on))
+    data, size, width = coords.reshape(-1).view(np.uint8).data, coords[0].nbytes, len(names)
+    flat: list[Any] = [None] * (width * len(coords))
+    for i, name in enumerate(names):
+        flat[i::width] = columns[name]
+    runs = (
+        [
+            stamp,
+            bytearray(data[at * size : (at + step) * size]),
+            *flat[at * width : (at + step) * width],
+        ]
+        for at in range(0, len(coords), step)
+    )
+    db.run_many(hot.insert_points(names, step, size), runs)
+
+
+def insert(db: Database, columns: Columns, coords: Array, stamp: int) -> None:
+    """Insert rows that have these coordinates, which are in C order."""
+    count = len(coords)
+    first = count if count < 4 * ROWS_A_STATEMENT else (count - 1) % ROWS_A_STATEMENT + 1
+    head = {name: cells[:first] for name, cells in columns.items()}
+    head |= {"coords": blobs(coords[:first]), "stamp": [stamp] * first}
+    names = _in_table_order(*head)
     try:
-        if whole:
-            flat: list[Any] = [None] * (width * count)
-            for i, column in enumerate(rest):
-                flat[i::width], rest[i] = column, column[whole:]
-            step = ROWS_A_STATEMENT * width
-            runs = (flat[at : at + step] for at in range(0, whole * width, step))
-            db.run_many(hot.insert_points(names, ROWS_A_STATEMENT), runs)
-        db.run_many(hot.insert_points(names, 1), zip(*rest, strict=True))
+        db.run_many(hot.insert_point(names), zip(*(head[name] for name in names), strict=True))
+        if first < count:
+            _insert_runs(
+                db, {name: cells[first:] for name, cells in columns.items()}, coords[first:], stamp
+            )
     except sqlite3.IntegrityError as error:
         raise Clash from error
 

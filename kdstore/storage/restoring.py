@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import os
+import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -11,7 +12,7 @@ import sqlalchemy as sa
 from kdstore import errors
 from kdstore.storage import catalog, schema
 from kdstore.storage.catalog import State
-from kdstore.storage.database import TEMPORARY, Database
+from kdstore.storage.database import Database
 from kdstore.storage.drafts import beside, publish
 from kdstore.storage.files import SUFFIXES, backup, commit_state, copy, problems
 from kdstore.storage.guard import ForeignWalError
@@ -56,18 +57,22 @@ def _sound_backup(path: str, examine: Examine) -> Iterator[Database]:
 def _image_for(db: Database, source: Database) -> Iterator[Database]:
     """A private copy of a backup, with a commit id of its own and the page size of the store."""
     page_size = db.maintain("PRAGMA page_size")[0]
-    with contextlib.closing(Database(TEMPORARY)) as image, image.lock.mutex:
-        copy(source, image)
-        commit_state(image, State.branch)
-        if image.maintain("PRAGMA page_size")[0] != page_size:
-            image.maintain(f"PRAGMA page_size = {page_size}")
-            image.maintain("VACUUM")
-        yield image
+    near = Path(db.path) if db.on_disk else Path(tempfile.gettempdir(), "kdstore")
+    with beside(near) as draft:
+        backup(source, draft)
+        with contextlib.closing(Database(str(draft))) as image, image.lock.mutex:
+            if image.maintain("PRAGMA page_size")[0] != page_size:
+                image.maintain("PRAGMA journal_mode = DELETE")  # a WAL fixes the page size
+                image.maintain(f"PRAGMA page_size = {page_size}")
+                image.maintain("VACUUM")
+                image.disconnect()
+            yield image
 
 
 def restore(db: Database, backup_path: str, examine: Examine) -> None:
     """Make a store equal to a backup, in one commit."""
     db.watch()
+    db.refuse_if_readonly()
     if db.on_disk and os.path.exists(backup_path) and os.path.samefile(db.path, backup_path):
         raise errors.InputError(f"{backup_path} is the store itself. Name a backup of it")
     with _sound_backup(backup_path, examine) as sound, _image_for(db, sound) as source:

@@ -100,29 +100,22 @@ settings = sa.Table(
 
 COUNTERS = (
     *("generation", "clock", "revision", "root_id", "next_node", "next_id", "next_label"),
-    *("points", "labelled", "valued", "log_from"),
+    *("points", "labelled", "valued", "log_from", "next_term", "changes"),
 )
+# The log is last, as its end may overflow into other pages.
 state = sa.Table(
     "state",
     metadata,
     *(sa.Column(name, sa.Integer, nullable=False) for name in COUNTERS),
-    sa.Column("node_log", sa.LargeBinary, nullable=False),
     *(
-        sa.Column(name, sa.Integer, nullable=False, server_default=sa.text("0"))
-        for name in ("next_term", "changes")
-    ),
-    *(
-        sa.Column(name, sa.LargeBinary, nullable=False, server_default=sa.text(f"x'{'00' * 8}'"))
-        for name in ("identity", "commit_id", "parent_id")
+        sa.Column(name, sa.LargeBinary, nullable=False)
+        for name in ("identity", "commit_id", "parent_id", "node_log")
     ),
 )
 
 version = sa.Table(
     "alembic_version", metadata, sa.Column("version_num", sa.String(32), primary_key=True)
 )
-
-
-SELECT_STATE = f"SELECT * FROM {state.name}"  # in any format
 
 
 def constant(value: int) -> Any:

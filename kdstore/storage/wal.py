@@ -18,7 +18,8 @@ from kdstore.storage import locks, schema
 
 HEADER = struct.Struct(">8xI4x8s8x")  # the page size and the salt
 FRAME = struct.Struct(">II8s8x")  # the page's number, the file's pages if this commits, the salt
-IDS_BYTES = 26  # after its mark, `state` ends with the rest of the identity and two commit ids
+IDS_BYTES = 26  # after its mark, `state` has the rest of the identity and two commit ids
+NEAR_END = 4096  # frames
 LOCK_PAGE_AT = 1 << 30  # SQLite never writes the page at this offset
 
 
@@ -31,6 +32,7 @@ class Frame(NamedTuple):
 class Commit(NamedTuple):
     identity: bytes  # of the store
     id: bytes
+    page: int  # of the table `state`
 
 
 def uri(path: str, options: str) -> str:
@@ -53,17 +55,18 @@ def _header(path: str) -> bytes:
     return b""
 
 
-def _frames(path: str, header: bytes, last: int | None = None) -> Iterator[Frame]:
-    """The frames of the log: all, or those among the `last` few in its file."""
+def _frames(path: str, header: bytes, latest_of: int | None = None) -> Iterator[Frame]:
+    """The frames of the log in order, or the last few that hold the page `latest_of`."""
     page_size, salt = HEADER.unpack(header)
-    first = 0 if last is None else max(size(path) // (FRAME.size + page_size) - last, 0)
-    with contextlib.suppress(OSError), open(f"{path}-wal", "rb") as log:
-        log.seek(HEADER.size + first * (FRAME.size + page_size))
-        while page_size <= 1 << 16 and len(data := log.read(FRAME.size + page_size)) > FRAME.size:
-            number, pages, frame_salt = FRAME.unpack_from(data)
+    starts = range(HEADER.size, size(path) - FRAME.size, FRAME.size + page_size)
+    with contextlib.suppress(OSError, struct.error), open(f"{path}-wal", "rb", 0) as log:
+        for start in starts if latest_of is None else starts[::-1][:NEAR_END]:
+            log.seek(start)
+            number, pages, frame_salt = FRAME.unpack(log.read(FRAME.size))
             if frame_salt != salt:  # left from before the log last started again
                 return
-            yield Frame(number, pages, data[FRAME.size :])
+            if latest_of in (None, number):
+                yield Frame(number, pages, log.read(min(page_size, 1 << 16)))
 
 
 def _last_commit(path: str) -> Commit | None:
@@ -71,11 +74,15 @@ def _last_commit(path: str) -> Commit | None:
     try:
         with contextlib.closing(sqlite3.connect(uri(path, "immutable=1"), uri=True)) as file:
             file.row_factory = sqlite3.Row
-            state = dict(file.execute(schema.SELECT_STATE).fetchone() or {})
+            state = dict(file.execute("SELECT * FROM state").fetchone() or {})  # of any format
+            page = file.execute(
+                "SELECT rootpage FROM sqlite_master WHERE name = 'state'"
+            ).fetchone()
     except sqlite3.Error:
         return None
-    found = Commit(state.get("identity", b""), state.get("commit_id", schema.NO_COMMIT))
-    return found if all(isinstance(part, bytes) for part in found) else None
+    identity, commit_id = state.get("identity", b""), state.get("commit_id", schema.NO_COMMIT)
+    is_sound = isinstance(identity, bytes) and isinstance(commit_id, bytes)
+    return Commit(identity, commit_id, page[0]) if is_sound else None
 
 
 def _mentions(frame: Frame, commit: Commit) -> bool:
@@ -106,7 +113,9 @@ def is_foreign(path: str) -> bool:
     while len(header := _header(path)) == HEADER.size:
         commit = _last_commit(path)
         # Just after a checkpoint the commit is near the end, and otherwise it is the first.
-        if commit is None or any(_mentions(frame, commit) for frame in _frames(path, header, 32)):
+        if commit is None or any(
+            _mentions(frame, commit) for frame in _frames(path, header, commit.page)
+        ):
             return False
         if _continues(_frames(path, header), commit):
             return False

@@ -13,6 +13,8 @@ FEW = 1024  # this few labels are all fetched at once
 
 def item_array(items: Sequence[Any], kind: str | None) -> Array:
     """Ids or labels as users get them: int64 if all are ints, and otherwise objects."""
+    if isinstance(items, range):
+        return np.arange(items.start, items.stop)
     if kind == "int" and None not in items:
         return np.array(items, np.int64)
     return np.fromiter(items, object, len(items))

@@ -86,10 +86,8 @@ class FieldIndex:
     def admit(self, objects: Objects, first_seen: Collection[str]) -> Array:
         """`columns` for meta that is being stored, in which some keys have their first values."""
         settings = self._session.settings
-        carried, used = (
-            {key: dict(kinds) for key, kinds in self.carried.items()},
-            settings["tree_columns"],
-        )
+        carried = {key: dict(kinds) for key, kinds in self.carried.items()}
+        used = settings["tree_columns"]
         found: dict[int, Any] = {}
         for key in [*carried, *(first_seen if settings["index"] == "auto" else ())]:
             is_new = key not in carried

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
+from kdstore.kernels.jit import engine
 from kdstore.kernels.layout import PointBatch
 from kdstore.storage import points
 from kdstore.storage.catalog import State
@@ -19,11 +20,13 @@ from kdstore.store.predicates import NO_IDS, Predicates
 from kdstore.store.records import RecordTable
 from kdstore.store.session import Session
 from kdstore.store.source import TableSource
-from kdstore.tree.buffer import SpillBuffer, join
+from kdstore.tree.buffer import join
 from kdstore.tree.cache import TreeSpec
 from kdstore.tree.kdtree import KDTree
 from kdstore.tree.planner import SCAN_DIMS
 from kdstore.typing import Array
+
+LARGE_LOAD = 20_000  # points
 
 
 class Index:
@@ -103,13 +106,37 @@ class Index:
 
     # Changing
 
-    def add(self, batch: PointBatch, rows: Columns) -> None:
-        """Queue points that have just been written to the table."""
+    def add(
+        self, batch: PointBatch, rows: Columns, write: Callable[[], None] = lambda: None
+    ) -> None:
+        """Queue points once `write` has put them in the table, unless it refuses them."""
+        is_first_load = len(batch.ids) >= LARGE_LOAD and not (
+            self._session.state.points or self._removed.size
+        )
+        if is_first_load and self._load_meanwhile(batch, write):
+            self._note(batch, rows, 1)
+            return
+        write()
         if batch.fields.shape[1] != self._tree.spec.columns:
             self.tree()
         if not self._added.size:
             self._queued_from = self._session.state.clock
-        self._queue(self._added, batch, rows, 1)
+        self._note(batch, rows, 1)
+        self._added.add(batch)
+
+    def _load_meanwhile(self, batch: PointBatch, write: Callable[[], None]) -> bool:
+        """Build a tree on another thread while the table is written. Neither holds the GIL much."""
+        session, spec = self._session, self._spec()
+        tree = KDTree(spec, session.budget, self.nodes, self._source, self._folder)
+        if session.state.root_id or self._tree.has_changes or not tree.has_room_for(len(batch.ids)):
+            return False
+        points = tree.new_buffer()
+        points.add(batch)
+        engine.beside(lambda: tree.insert(points), write)
+        self._rows_loaded += self._tree.rows_loaded
+        self._tree, self._added, self._removed = tree, tree.new_buffer(), tree.new_buffer()
+        session.state.changes += 1  # as in `clear`
+        return True
 
     def remove(self, rows: Columns) -> None:
         """Queue the removal of points that are about to be changed or deleted in the table."""
@@ -117,15 +144,15 @@ class Index:
         batch = PointBatch(coords, np.array(rows["id"], np.int64), np.empty((len(coords), 0)))
         if self._added.size and max(rows["stamp"]) >= self._queued_from:
             self.tree()  # a point must be in the tree before it can leave
-        self._queue(self._removed, batch, rows, -1)
+        self._note(batch, rows, -1)
+        self._removed.add(batch)
         if self._tree.spec.thin:
             self.tree()  # while its leaf can still be read from the table
 
-    def _queue(self, queue: SpillBuffer, batch: PointBatch, rows: Columns, sign: int) -> None:
+    def _note(self, batch: PointBatch, rows: Columns, sign: int) -> None:
         self._session.change_index()
         self._records.count_in(rows, sign)
         self._is_behind, self._groups = True, None
-        queue.add(batch)
         if self._source:
             self._source.note(batch.ids)
 

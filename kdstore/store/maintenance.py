@@ -116,15 +116,15 @@ class Maintenance:
             columns: points.Columns = {
                 "label": [labels[row]],
                 "value": [None if value != value else value],
-                "coords": [space.from_tree(tree.coords[row], hint).tobytes()],
                 "meta": [self._records.fields.repaired(texts.get(key), tree.fields[row])],
             }
+            point = space.from_tree(tree.coords[row], hint)
             if key in stored:
-                points.update(db, [key], {"stamp": [stamp], **columns})
+                points.update(db, [key], {"stamp": [stamp], "coords": [point.tobytes()], **columns})
             elif self._session.settings["id_type"] == "text":
                 raise DamagedError(f"a row is lost, and the index has no text ids. {RESTORE}")
             else:
-                points.insert(db, {"id": [key], **columns}, stamp)
+                points.insert(db, {"id": [key], **columns}, point[None], stamp)
 
     def _reindex(self, progress: Progress, index: Any = None, abandon: bool = False) -> None:
         session, records, state = self._session, self._records, self._session.state

@@ -184,10 +184,8 @@ class RecordTable:
 
     def unknown(self, ids: list[Any], kind: str | None, found: Sequence[Any]) -> UnknownIdError:
         missing = list(itertools.filterfalse(set(found).__contains__, dict.fromkeys(ids)))
-        text, held = (
-            f"the store has no id {arguments.brief(missing[0])}",
-            self._session.settings["id_type"],
-        )
+        text = f"the store has no id {arguments.brief(missing[0])}"
+        held = self._session.settings["id_type"]
         if len(missing) > 1:
             text += f", nor {len(missing) - 1:,} more of those given"
         if held not in (None, kind):
@@ -267,7 +265,7 @@ class RecordTable:
         """Rows as the tree holds them."""
         return PointBatch(
             coords=self._session.space.to_tree(self.coords(rows) if coords is None else coords),
-            ids=np.array(rows["id"], np.int64),
+            ids=item_array(rows["id"], "int"),
             fields=self.as_fields(rows, fields, create),
         )
 

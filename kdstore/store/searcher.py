@@ -187,10 +187,10 @@ class Searcher:
         if options.match is not None:
             return NeighborLists(found.offsets, self._flat(found, options))
         count = len(found.counts)
-        shape = (
-            count,
-            len(found.keys) // count if count else min(k, self._index.count(self._filter(options))),
-        )
+        if count:
+            shape = count, len(found.keys) // count
+        else:
+            shape = 0, min(k, self._index.count(self._filter(options)))
         return Neighbors(
             distances=found.distances.reshape(shape),
             keys=found.keys.reshape(shape),
@@ -200,7 +200,7 @@ class Searcher:
         )
 
     def _checked(self, q: Any, options: SearchOptions) -> tuple[Array, bool, SearchOptions]:
-        points, single = arrays.queries(q, self._session.space)
+        points, single = arrays.queries(q, self._session.space, options.match)
         if options.match is not None:
             options = replace(options, match=matching.columns(options.match, q, len(points)))
         return points, single, options
@@ -232,12 +232,8 @@ class Searcher:
         found = self.search(points, k + 1, options).without(rows["id"], k)
         if arrays.is_one(ids):
             return self._flat(found, options)
-        if (
-            options.match is None
-            and len(points)
-            and (width := found.counts.min()) < found.counts.max()
-        ):
-            found = found.first(width)  # some are themselves among too few matches
+        if options.match is None and len(points) and np.ptp(found.counts):
+            found = found.first(found.counts.min())  # some are themselves among too few matches
         return self._batch(found, k, options)
 
     def within(self, q: Any, limit: Any, options: SearchOptions) -> Neighbors | NeighborLists:
@@ -303,7 +299,7 @@ class Searcher:
         return Pairs(hits.ids, hits.labels, distances, hits)
 
     def explain(self, q: Any, k: Any, options: SearchOptions) -> Explanation:
-        points, _ = arrays.queries(q, self._session.space)
+        points, _ = arrays.queries(q, self._session.space, options.match)
         if len(points) != 1:
             raise InputError(f"explain follows one query, not {len(points):,}. Give one point")
         tree, query = self._index.tree(), self.prepare(points, arguments.count("k", k), options)

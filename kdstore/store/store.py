@@ -531,12 +531,8 @@ class Store:
 
         On a haversine store, a box from longitude 170 to -170 crosses the antimeridian.
         """
-        return self._read(
-            self._searcher.in_box,
-            low,
-            high,
-            SearchOptions(where=where, match=match, include=include),
-        )
+        options = SearchOptions(where=where, match=match, include=include)
+        return self._read(self._searcher.in_box, low, high, options)
 
     def pairs(
         self,
@@ -638,7 +634,9 @@ class Store:
     def _scope(self, scope: Scope, q: Point | Points, match: Match) -> Scope:
         if match is None:
             return scope
-        return scope._replace(match=matching.columns(match, q, len(self.check_queries(q)[0])))
+        return scope._replace(
+            match=matching.columns(match, q, len(self.check_queries(q, match)[0]))
+        )
 
     def proba(
         self,
@@ -751,9 +749,9 @@ class Store:
 
     # What learning and shards need of a store
 
-    def check_queries(self, q: Point | Points) -> tuple[FloatArray, bool]:
+    def check_queries(self, q: Point | Points, match: Match = None) -> tuple[FloatArray, bool]:
         """`q` as a search reads it: an array (m, d), and whether it was one point."""
-        return self._read(lambda: arrays.queries(q, self._session.space))
+        return self._read(lambda: arrays.queries(q, self._session.space, match))
 
     def count_with(self, target: Target, where: Where = None) -> int:
         """How many matching points have a label, or a value."""
@@ -867,9 +865,8 @@ def _restore(data: bytes, cache_mb: float) -> Store:
 
 
 def _limits(cache_mb: object, timeout: object) -> tuple[float, float]:
-    return min(arguments.amount("cache_mb", cache_mb), 2.0**30), arguments.amount(
-        "timeout", timeout
-    )
+    megabytes = min(arguments.amount("cache_mb", cache_mb), 2.0**30)
+    return megabytes, arguments.amount("timeout", timeout)
 
 
 def open(

@@ -22,12 +22,6 @@ STAMPED = (*INDEXED, "stamp")
 Changes = dict[str, Any]  # those of "points", "labels", "values" and "meta" that were given
 
 
-def _blobs(coords: Array) -> list[bytes]:
-    if len(coords) == 1:
-        return [coords.tobytes()]
-    return coords.view(f"V{coords.shape[1] * coords.itemsize}").ravel().tolist()
-
-
 def _refuse_repeats(ids: list[Any], remedy: str) -> None:
     seen: set[Any] = set()
     for row, id in enumerate(ids):
@@ -56,10 +50,10 @@ class Writer:
         if named is None and id_type == "text":
             raise InputError("this store's ids are text, so it can't make them up. Give ids")
         self.fix_type("id", kind)
-        named = columns[records.id_column] = named or self._new_keys(count)
+        given_ids = columns[records.id_column] = named or self._new_keys(count)
         known: dict[Any, int] = {}
         if replace and ids is not None:
-            last = dict(zip(named, range(count), strict=True))
+            last = dict(zip(given_ids, range(count), strict=True))
             if len(last) < count:
                 picks = list(last.values())
                 coords, columns = coords[picks], points.pick(columns, picks)
@@ -76,16 +70,21 @@ class Writer:
                 else keys
             )
         self._add(coords, fields, columns, kind)
-        return named[0] if single else item_array(named, kind)
+        return given_ids[0] if single else item_array(given_ids, kind)
 
     def _add(self, coords: Array, fields: Array | None, columns: Columns, kind: str | None) -> None:
-        state, stamp = self._session.state, self._session.tick()
-        try:
-            points.insert(self._db, {**columns, "coords": _blobs(coords)}, stamp)
-        except points.Clash:
-            raise self._clash(list(columns[self._records.id_column]), kind) from None
-        state.next_id = max(state.next_id, min(max(columns["id"]) + 1, HIGHEST_ID))
-        self._index.add(self._records.as_batch(columns, fields, coords, create=True), columns)
+        state, stamp, keys = self._session.state, self._session.tick(), columns["id"]
+
+        def write() -> None:
+            try:
+                points.insert(self._db, columns, coords, stamp)
+            except points.Clash:
+                raise self._clash(list(columns[self._records.id_column]), kind) from None
+
+        batch = self._records.as_batch(columns, fields, coords, create=True)
+        self._index.add(batch, columns, write)
+        highest = keys[-1] if isinstance(keys, range) else max(keys)
+        state.next_id = max(state.next_id, min(highest + 1, HIGHEST_ID))
 
     def _clash(self, ids: list[Any], kind: str | None) -> DuplicateIdError:
         remedy = "Give each point its own id, or replace (replace=True, --replace)"
@@ -96,11 +95,11 @@ class Writer:
         row = next(row for row, id in enumerate(ids) if id in taken)
         return DuplicateIdError(row, f"the id {brief(ids[row])} is in the store already. {remedy}")
 
-    def _new_keys(self, count: int) -> list[int]:
+    def _new_keys(self, count: int) -> range:
         first = self._session.state.next_id
         if first + count > HIGHEST_ID:
             raise InputError("ids in this store have reached the largest int64. Give unused ones")
-        return list(range(first, first + count))
+        return range(first, first + count)
 
     def update(self, ids: Any, where: Where, given: Changes) -> int:
         if not given:
@@ -123,7 +122,7 @@ class Writer:
             count = len(old["id"])
             new = self._labels_and_values(given, count)
             if coords is not None:
-                blobs = _blobs(coords) * (count if single else 1)
+                blobs = points.blobs(coords) * (count if single else 1)
                 new["coords"] = arrays.items("new points", blobs, count)
             if "meta" in given:
                 new["meta"] = meta.objects(given["meta"], count)

@@ -17,6 +17,7 @@ from kdstore.tree.source import PointSource, filled, thinned
 from kdstore.typing import Array
 
 ROOT = 0
+ROWS_A_MISS = 50  # after a miss for every so many stale nodes, more will follow
 CHUNK_BYTES = 4 << 20  # how much is read or written in one statement
 FIRST_BYTES = 1 << 20  # the most spare blocks that a tree starts with
 FIRST_WIDTH = 64  # blocks widen on demand, so that a large leaf_size costs a small tree nothing
@@ -66,6 +67,7 @@ class Cache:
         self.pair_bytes = 2 * slot_bytes
         self.capacity = budget // (self.block_bytes + self.pair_bytes)  # in leaves
         self.piece = max(self.capacity // 2, 8)  # the most leaves that one step works on
+        self.most_built = self.piece * max(1, spec.leaf_size // 2)  # in points, in one step
         self._dropped: list[int] = []
         self.clear()
 
@@ -78,6 +80,7 @@ class Cache:
         """Forget everything, unwritten changes too."""
         self.version += 1
         self._dropped.clear()
+        self._stale = self._misses = 0  # nodes that others have rewritten, and loads since
         spec, width = self.spec, min(self.width, FIRST_WIDTH)
         self._adopt(new_arena(spec.dims, spec.dtype, spec.columns, spec.leaf_size, width))
         layout.reset_slot(self.arena, ROOT, self._table.state.root_id if self._table else 0)
@@ -140,10 +143,8 @@ class Cache:
     def used(self) -> int:
         """The bytes that loaded nodes take."""
         arena, allocator = self.arena, self._allocator
-        pairs, blocks = (
-            len(arena.free_pairs) - allocator.pairs,
-            len(arena.free_blocks) - allocator.blocks,
-        )
+        pairs = len(arena.free_pairs) - allocator.pairs
+        blocks = len(arena.free_blocks) - allocator.blocks
         return (pairs - 1) * self.pair_bytes + (blocks - 1) * self.block_bytes
 
     def weight(self, slot: int = ROOT) -> int:
@@ -179,6 +180,16 @@ class Cache:
             except codec.BadRow as error:
                 raise self.table.damaged(str(error)) from None
             self.loaded += len(chunk)
+
+    def note_miss(self) -> None:
+        """A search has had to load nodes. If searches keep meeting stale ones, load them all."""
+        self._misses = self._misses + 1 if self._stale else 0
+        if self._misses > 2 and self._misses * ROWS_A_MISS > self._stale:
+            self._stale = 0
+            while True:
+                layout.want_stale.typed(self.spec.dtype, 5 * self._allocator.end, self.arena)
+                if not self.load_wanted():
+                    return
 
     def load_wanted(self) -> bool:
         """Load the stubs that kernels have asked for. False if there were none."""
@@ -243,9 +254,8 @@ class Cache:
 
     def count_matches(self, predicate: Predicate | None) -> int:
         pieces, above = self._pieces()
-        return sum(self._count(slot, predicate) for slot in pieces) + len(
-            self._matching(above, predicate)
-        )
+        below = sum(self._count(slot, predicate) for slot in pieces)
+        return below + len(self._matching(above, predicate))
 
     def _matching(self, slots: list[int], predicate: Predicate | None) -> list[int]:
         """Those of some inner nodes that hold a point of their own that matches."""
@@ -282,6 +292,11 @@ class Cache:
         if allocator.dropped:
             self._dropped += self.arena.dropped[: allocator.dropped].tolist()
             allocator.dropped = 0
+
+    @property
+    def has_changes(self) -> bool:
+        """Whether there is anything to flush."""
+        return bool(self._dropped) or len(self.marked(self.arena.dirty)) > 0
 
     def flush(self) -> None:
         """Write each changed node, once."""
@@ -329,4 +344,5 @@ class Cache:
         stale = self.table.rewritten(since, rows)
         if len(stale):
             self.version += 1
+            self._stale += len(stale)
             layout.mark_stale.typed(self.spec.dtype, 3 * len(rows), self.arena, np.sort(stale))

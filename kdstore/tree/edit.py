@@ -17,7 +17,7 @@ PATH_STEPS = 100  # what it takes a kernel to go from the root to a leaf
 
 def new_buffer(cache: Cache, folder: str | None) -> SpillBuffer:
     """A buffer that holds in memory as many points as one step can build a tree from."""
-    return SpillBuffer(cache.piece * max(1, cache.spec.leaf_size // 2), folder)
+    return SpillBuffer(cache.most_built, folder)
 
 
 def insert(cache: Cache, buffer: SpillBuffer) -> None:
@@ -171,13 +171,12 @@ def _bulk_load(cache: Cache, slot: int, buffer: SpillBuffer) -> None:
     node = cache.arena.nodes[slot]
     axis, child, key = node.axis, node.child, cache.arena.ids[slot]
     split = cache.arena.boxes[slot, POINT, axis]
-    sides = SpillBuffer(0, buffer.folder), SpillBuffer(0, buffer.folder)
-    for batch in buffer.drain(1 << 16):
-        x = batch.coords[:, axis]
-        for side, beyond in zip(sides, (np.less, np.greater), strict=True):
-            chosen = beyond(x, split) | ((x == split) & beyond(batch.ids, key))
-            side.add(pick(batch, chosen.nonzero()[0]))
-    for i, side in enumerate(sides):
-        side.limit = buffer.limit
+
+    def side_of(x: Array, ids: Array) -> Array:
+        return np.where(
+            x == split, (ids > key).astype(np.int8) - (ids < key), np.where(x > split, 1, -1)
+        )
+
+    for i, side in enumerate(buffer.split(axis, side_of)):
         _bulk_load(cache, child + i, side)
         _refit(cache, np.array([child + i]))

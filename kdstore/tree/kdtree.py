@@ -46,6 +46,14 @@ class KDTree:
         """Somewhere to gather any number of points for `insert` or `delete`."""
         return edit.new_buffer(self._cache, self._folder)
 
+    def has_room_for(self, count: int) -> bool:
+        """Whether an empty tree can be built over this many points without writing a node."""
+        return count <= self._cache.most_built
+
+    @property
+    def has_changes(self) -> bool:
+        return self._cache.has_changes
+
     def insert(self, points: SpillBuffer) -> None:
         edit.insert(self._cache, points)
 

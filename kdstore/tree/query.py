@@ -114,7 +114,7 @@ class QueryResult:
         return self.take(runs(self.offsets[:-1], counts), counts)
 
     def without(self, keys: Sequence[int], k: int) -> "QueryResult":
-        """At most k of each list i, leaving out the point `keys[i]`."""
+        """From lists of at most k + 1, at most k of each list i, without the point `keys[i]`."""
         if len(keys) == 1 and len(self.keys) and self.keys.item(0) == keys[0]:  # as is usual
             return self.take(slice(1, None), self.counts - 1)
         others = self.keys != np.repeat(np.array(keys, np.int64), self.counts)

@@ -236,3 +236,4 @@ class Walker:
             cache.arena.wanted[:] = False
             raise Overflow
         cache.load(wanted)
+        cache.note_miss()

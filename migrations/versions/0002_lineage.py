@@ -10,7 +10,7 @@ revision = "0002"
 down_revision = "0001"
 
 settings = sa.table("settings", sa.column("name"), sa.column("value"))
-state = sa.table("state", sa.column("identity"), sa.column("commit_id"))
+COUNTERS = "generation clock revision root_id next_node next_id next_label points labelled valued"
 
 
 def lat_lon(metric: str, axes: list[str] | None) -> list[int] | None:
@@ -23,8 +23,27 @@ def lat_lon(metric: str, axes: list[str] | None) -> list[int] | None:
     return [1, 0] if latitudes == [False, True] or longitudes == [True, False] else [0, 1]
 
 
-def counter(name: str) -> sa.Column:
-    return sa.Column(name, sa.Integer, nullable=False, server_default=sa.text("0"))
+def upgrade_state() -> None:
+    """A column's new name also stops an open handle of the earlier version from writing."""
+    rows = op.get_bind().execute(sa.text("SELECT * FROM state")).mappings().all()
+    op.drop_table("state")
+    counters = f"{COUNTERS} log_from next_term changes".split()
+    state = op.create_table(
+        "state",
+        *(sa.Column(name, sa.Integer, nullable=False) for name in counters),
+        *(
+            sa.Column(name, sa.LargeBinary, nullable=False)
+            for name in ("identity", "commit_id", "parent_id", "node_log")
+        ),
+    )
+    for row in rows:
+        ids = {
+            "identity": b"\0kdst\xff" + os.urandom(10),
+            "commit_id": os.urandom(8),
+            "parent_id": bytes(8),
+        }
+        numbers = {name: row.get(name, 0) for name in counters}
+        op.execute(state.insert().values(**numbers, **ids, node_log=row["log"]))
 
 
 def upgrade() -> None:
@@ -38,19 +57,10 @@ def upgrade() -> None:
         sa.Column("number", sa.Integer, primary_key=True),
         sa.Column("ids", sa.LargeBinary),
     )
-    op.add_column("fields", counter("terms"))
-    # The new name also stops a handle of the earlier version, if one is still open, from writing.
-    op.execute("ALTER TABLE state RENAME COLUMN log TO node_log")
-    op.add_column("state", counter("next_term"))
-    op.add_column("state", counter("changes"))
-    for name in ("identity", "commit_id", "parent_id"):
-        zeros = sa.text("x'0000000000000000'")
-        op.add_column(
-            "state", sa.Column(name, sa.LargeBinary, nullable=False, server_default=zeros)
-        )
-    op.execute(
-        state.update().values(identity=b"\0kdst\xff" + os.urandom(10), commit_id=os.urandom(8))
+    op.add_column(
+        "fields", sa.Column("terms", sa.Integer, nullable=False, server_default=sa.text("0"))
     )
+    upgrade_state()
     held = {name: json.loads(value) for name, value in op.get_bind().execute(settings.select())}
     if held:
         added: dict[str, object] = {"lat_lon": lat_lon(held["metric"], held["axes"]), "thin": False}

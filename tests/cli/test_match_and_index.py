@@ -68,6 +68,6 @@ def test_index_shows_and_sets_the_keys(six):
 def test_a_new_store_takes_index(tmp_path, asked, given, keys):
     run("create", tmp_path / "a.db", "--axes", "x,y", "--index", given)
     run("import", tmp_path / "a.db", asked)
-    run("import", tmp_path / "b.db", asked, "--coords", "--coords", "x,y", "--index", given)
+    run("import", tmp_path / "b.db", asked, "--coords", "x,y", "--index", given)
     for name in ("a.db", "b.db"):
         assert run("index", tmp_path / name).stdout.split() == keys

@@ -48,6 +48,7 @@ def test_plot_never_overwrites_a_store(six, tmp_path):
     store = shutil.copy(six, tmp_path / "store.png")
     assert "open store" in refusal("plot", store, "-o", store)
     assert ".png" in refusal("plot", store, "-o", six)
+    assert "an SQLite file" in refusal("plot", six, "-o", store)
     run("check", store)
     run("check", six)
 

@@ -132,7 +132,7 @@ def test_an_export_never_overwrites_a_store(store, tmp_path):
     os.link(store.path, tmp_path / "alias.csv")
     kdstore.create(tmp_path / "other.db", 2).close()
     for name in ("places.db", "places.db-wal", "alias.csv", "other.db", "other.db-wal"):
-        with pytest.raises(FileExistsError, match="export to another file"):
+        with pytest.raises(FileExistsError, match="write to another file"):
             export_file(store, tmp_path / name, format="csv")
     assert store.check() == []
 

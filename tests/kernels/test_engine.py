@@ -91,6 +91,21 @@ print("numba" in sys.modules)
     assert run(code) == imported
 
 
+def test_a_kernel_is_compiled_only_once_its_own_jobs_repay_that(tmp_path):
+    code = """
+import numpy as np
+from kdstore.kernels import distance
+from kdstore.kernels.jit import engine
+work = 1.1 * engine.IMPORT_SECONDS / engine.STEP_SECONDS
+for calls in (1, engine.MANY_CALLS):
+    for _ in range(calls):
+        distance.report_all(work, squares := np.array([9.0]), distance.SQRT)
+    print(squares[0], len(distance.report_all._compiled.signatures))
+"""
+    assert run(code, NUMBA_CACHE_DIR=str(tmp_path)).split() == ["3.0", "0", "3.0", "1"]
+    assert run(code, NUMBA_CACHE_DIR=str(tmp_path)).split() == ["3.0", "1", "3.0", "1"]
+
+
 def test_a_change_to_any_kernel_file_is_a_new_cache_entry(copy):
     assert run(ROOTS, copy) == "3.0 4.0 2"
     with (copy / "kdstore" / "kernels" / "jit" / "lanes.py").open("a") as file:

@@ -176,6 +176,37 @@ def test_match_takes_a_column_of_a_table_of_queries(make):
     assert lists(store.nearest(queries, 2, match="country")) == [[1], [0]]
 
 
+def test_a_column_that_match_names_is_never_read_as_an_unnamed_axis(make):
+    line, plane = make(1), make(2)
+    line.insert([[0], [1]], ["a", "b"], meta=[{"zone": 7}, {"zone": 8}])
+    plane.insert([[0, 7]], meta={"zone": 7})
+    queries = pd.DataFrame({"zone": [8, 7], "at": [0, 1]})
+    assert lists(line.nearest(queries, 2, match="zone")) == [[1], [0]]
+    assert line.classify(queries, 1, match="zone").tolist() == ["b", "a"]
+    with pytest.raises(kdstore.InputError, match="has 2 axes"):
+        plane.nearest(queries, match="zone")
+
+
+@pytest.mark.parametrize("index", ["auto", []], ids=["indexed", "not indexed"])
+@pytest.mark.parametrize("cache_mb", [256, 0.5])
+def test_hundreds_of_groups_equal_a_linear_scan_before_and_after_a_write(
+    make, rng, index, cache_mb
+):
+    store, points = make(2, index=index, cache_mb=cache_mb), rng.random((3000, 2))
+    zones = rng.zipf(1.3, 3000) % 400
+    store.insert(points, zones % 2, meta=[{"zone": f"z{zone}"} for zone in zones])
+    queries, asked = rng.random((600, 2)), rng.integers(420, size=600)
+    for _ in range(2):
+        match = {"zone": [f"z{zone}" for zone in asked], "label": 1}
+        found = store.nearest(queries, 3, match=match)
+        for query, zone, ids in zip(queries, asked, found.ids, strict=True):
+            members = np.flatnonzero((zones == zone) & (zones % 2 == 1))
+            order = ((points[members] - query) ** 2).sum(axis=1).argsort(kind="stable")
+            assert ids.tolist() == members[order[:3]].tolist()
+        zones[:50] = 401
+        store.update(range(50), labels=1, meta={"zone": "z401"})
+
+
 @pytest.mark.parametrize(
     "match",
     [{"country": [None, "BE"]}, {"country": [math.nan, "BE"]}, {"size": np.array([math.nan, 2])}],

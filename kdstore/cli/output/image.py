@@ -23,7 +23,7 @@ class ImageFile:
             raise InputError(f"{path} is no image's name; end it in .{', .'.join(IMAGE_FORMATS)}")
         if not self._path.parent.is_dir():
             raise NotFoundError(f"there is no folder {self._path.parent} for the image")
-        files.refuse_open_store(self._path)
+        files.spare_stores(self._path)
         figure = require("matplotlib.figure", "plot").Figure
         self.ax = figure([pixels / _DPI for pixels in size], _DPI, layout="compressed").subplots()
 

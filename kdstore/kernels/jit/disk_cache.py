@@ -25,6 +25,9 @@ class _Files(caching.IndexDataCacheFile):
         digest = hashlib.sha256(repr((key, self._version, self._source_stamp)).encode())
         return Path(self._index_path).with_suffix(f".{digest.hexdigest()[:16]}.nbc")
 
+    def has(self, key: Any) -> bool:
+        return self._path(key).exists()
+
     def load(self, key: Any) -> Any:
         path = self._path(key)
         try:
@@ -47,6 +50,9 @@ class DiskCache(caching.FunctionCache):
         super().__init__(function)
         stamp = self._impl.locator.get_source_stamp()
         self._cache_file = _Files(self.cache_path, self._impl.filename_base, stamp)
+
+    def has(self, signature: Any, context: Any) -> bool:
+        return self._cache_file.has(self._index_key(signature, context.codegen()))
 
     def save_overload(self, sig: Any, data: Any) -> None:
         with contextlib.suppress(OSError):  # such as a full disk

@@ -17,6 +17,8 @@ import numpy as np
 F = TypeVar("F", bound=Callable[..., Any])
 
 IMPORT_SECONDS = 0.25  # about what it costs to import Numba and load cached kernels
+COMPILE_SECONDS = 0.5  # and to compile a small kernel that is not cached
+MANY_CALLS = 24  # a kernel that is called this often is in a loop
 STEP_SECONDS = 4e-7  # about one uncompiled inner-loop step
 FORK_PATIENCE = 30.0  # seconds; past this a fork goes ahead, and the child runs uncompiled
 
@@ -47,33 +49,46 @@ class Kernel:
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function = function
         self._compiled: Any = None
+        self._spent, self._calls = 0.0, 0  # seconds uncompiled, and calls since Numba was imported
         self._entries: dict[Hashable, Callable[..., Any]] = {}
 
     def __call__(self, work: float, *args: Any) -> Any:
-        if compiles(work) and (self._compiled or self._compile()):
-            return self._compiled(*args)
-        return self._interpret(*args)
+        if not (compiles(work) and (self._compiled or self._compile())):
+            return self._interpret(*args)
+        return self._compiled(*args) if self._is_worth_it(work, args) else self._interpret(*args)
 
     def typed(self, types: Hashable, work: float, *args: Any) -> Any:
         """Call without Numba's look at every argument, which costs more than a small job.
 
         Calls with equal `types` must have arguments of exactly the same types and layouts.
         """
-        if not (compiles(work) and (self._compiled or self._compile())):
-            return self._interpret(*args)
         entry = self._entries.get(types)
-        if entry is None:
-            from kdstore.kernels.jit import compiler
+        if entry is not None and mode != "never":
+            return entry(*args)
+        if not (compiles(work) and self._compile() and self._is_worth_it(work, args)):
+            return self._interpret(*args)
+        from kdstore.kernels.jit import compiler
 
-            entry = self._entries[types] = compiler.entry_point(self._compiled, args)
+        entry = self._entries[types] = compiler.entry_point(self._compiled, args)
         return entry(*args)
+
+    def _is_worth_it(self, work: float, args: tuple[Any, ...]) -> bool:
+        """Whether the machine code is at hand, or this kernel's own jobs repay making it."""
+        self._calls += 1
+        if mode == "always" or self._calls > MANY_CALLS:
+            return True
+        from kdstore.kernels.jit import compiler
+
+        is_large = self._spent + work * STEP_SECONDS >= COMPILE_SECONDS
+        return is_large or compiler.is_at_hand(self._compiled, args)
 
     def _interpret(self, *args: Any) -> Any:
         global _spent
         start = time.perf_counter()
         with np.errstate(all="ignore"):  # compiled code overflows to infinity in silence too
             result = self.function(*args)
-        _spent += time.perf_counter() - start
+        seconds = time.perf_counter() - start
+        _spent, self._spent = _spent + seconds, self._spent + seconds
         return result
 
     def _compile(self) -> bool:
@@ -127,6 +142,14 @@ def spread(task: Callable[[Any], Any], parts: Iterable[Any], workers: int) -> li
     for other in others:
         other.result()
     return results
+
+
+def beside(task: Callable[[], None], main: Callable[[], None]) -> None:
+    """Run `task` on another thread while this one runs `main`."""
+    with ThreadPoolExecutor(1, "kdstore") as pool:
+        running = pool.submit(task)
+        main()
+    running.result()
 
 
 def _before_fork() -> None:

@@ -42,7 +42,9 @@ def _float(value: Any) -> float:
 
 def count(name: str, value: Any, least: int = 1, most: float = math.inf) -> int:
     """A whole number from `least` to `most`."""
-    if not (type(value) is int or is_number(value, numbers.Integral)) or not least <= value <= most:
+    if type(value) is int and least <= value <= most and value < 2**62:
+        return value
+    if not is_number(value, numbers.Integral) or not least <= value <= most:
         span = f"of {least} or more" if most == math.inf else f"from {least} to {most:,}"
         raise InputError(f"{name} must be a whole number {span}, not {brief(value)}")
     return min(int(value), 2**62)  # more than any store holds, and safe to add to

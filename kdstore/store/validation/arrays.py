@@ -18,6 +18,7 @@ from kdstore.store.validation.arguments import brief, is_number
 from kdstore.typing import Array
 
 MAX_TEXT = 10 << 20  # so that an exported row can be imported again
+FLOAT64 = np.dtype(np.float64)
 SHORT = 32  # for this few numbers, plain Python is quicker than NumPy
 _UNNAMED = {float, int, list, tuple, np.ndarray, np.float64, np.float32, np.int64}
 _NOT_NUMBERS = (TypeError, ValueError, OverflowError)
@@ -45,6 +46,8 @@ def _is_numeric(kind: type) -> bool:
 def _floats(data: Any) -> Array:
     """Numbers as float64. Left alone, NumPy would also convert text and times."""
     array = np.asanyarray(data)
+    if type(array) is np.ndarray and array.dtype is FLOAT64 and array.flags.carray:
+        return array
     if array.dtype == object:
         numeric = all(map(_is_numeric, set(map(type, array.flat))))
     else:
@@ -67,16 +70,16 @@ def _why_not_numbers(data: Any, space: Space) -> InputError:
     return InputError(f"points must be numbers, {space.dims} to a point, not {brief(data)}")
 
 
-def _in_axis_order(data: Any, space: Space) -> Any:
+def _in_axis_order(data: Any, space: Space, match: object) -> Any:
     """Points whose coordinates have names, as a list or array. Others stay as they are."""
     if isinstance(data, list | tuple):
         if set(map(type, data)) <= _UNNAMED:
             return data
-        return [_in_axis_order(point, space) for point in data]
+        return [_in_axis_order(point, space, match) for point in data]
     names = tables.column_names(data)
     if not names:
         return data
-    columns = [data[name] for name in tables.axis_columns(data, names, space)]
+    columns = [data[name] for name in tables.axis_columns(data, names, space, match)]
     if all(map(is_one, columns)):
         return columns
     if any(map(is_one, columns)) or len(set(map(len, columns))) > 1:
@@ -88,21 +91,30 @@ def _in_axis_order(data: Any, space: Space) -> Any:
         raise _why_not_numbers(rows, space) from None
 
 
-def as_points(data: Any, space: Space) -> tuple[Array, bool]:
-    """Anything array-like as (m, dims) float64 for kernels, and whether it was one point."""
-    data = _in_axis_order(data, space)
-    try:
-        array = _floats(data)
-    except _NOT_NUMBERS:
-        raise _why_not_numbers(data, space) from None
+def as_points(
+    data: Any, space: Space, dtype: np.dtype = FLOAT64, match: object = None
+) -> tuple[Array, bool]:
+    """Anything array-like as (m, dims) float64 for kernels, and whether it was one point.
+
+    An array of `dtype` stays as it is.
+    """
+    array = data
+    if not (type(data) is np.ndarray and data.dtype is dtype and data.flags.carray):
+        data = _in_axis_order(data, space, match)
+        try:
+            array = _floats(data)
+        except _NOT_NUMBERS:
+            raise _why_not_numbers(data, space) from None
+    if array.shape == (space.dims,):
+        return array[None], True
     if array.shape == (0,):
         return array.reshape(0, space.dims), False
-    if array.ndim not in (1, 2) or array.shape[-1] != space.dims:
+    if array.ndim != 2 or array.shape[-1] != space.dims:
         raise InputError(
             f"this store has {space.dims} axes, so a point has shape ({space.dims},) and a batch "
             f"(m, {space.dims}), but these have shape {array.shape}"
         )
-    return array.reshape(-1, space.dims), array.ndim == 1
+    return array, False
 
 
 def _refuse(points: Array, bad: Array, space: Space, why: str = "") -> None:
@@ -130,9 +142,9 @@ def check_range(points: Array, space: Space) -> None:
         raise RowError(int(directed.argmin()), "a zero vector has no direction, so no cosine")
 
 
-def queries(data: Any, space: Space) -> tuple[Array, bool]:
-    """Points to search around, and whether there was just one."""
-    points, single = as_points(data, space)
+def queries(data: Any, space: Space, match: object = None) -> tuple[Array, bool]:
+    """Points to search around, and whether there was just one. `match` may name other columns."""
+    points, single = as_points(data, space, FLOAT64, match)
     check_range(points, space)
     return points, single
 
@@ -153,8 +165,9 @@ def corner(data: Any, space: Space) -> Array:
 
 def coordinates(data: Any, space: Space) -> tuple[Array, bool]:
     """Points as the store will hold them, in an array of its own."""
-    points, single = queries(data, space)
-    if space.dtype == np.float64:
+    points, single = as_points(data, space, space.dtype)
+    check_range(points, space)
+    if points.dtype == space.dtype:
         return points.copy(), single
     with np.errstate(all="ignore"):
         held = points.astype(space.dtype)

@@ -77,16 +77,19 @@ def _find_lat_lon(space: Space, names: list[str]) -> list[str] | None:
     return pair if sphere_axes(pair) == order else pair[::-1]
 
 
-def axis_columns(data: Any, names: list[Any], space: Space) -> list[Any]:
+def axis_columns(data: Any, names: list[Any], space: Space, match: object) -> list[Any]:
     """Which of a table's columns are the axes, in the store's order.
 
-    They go by position only if the table or the store has no names to match.
+    They go by position only if the table or the store has no names to match, and then the
+    columns that a search's `match` names are left out.
     """
     axes = list(space.axes or default_axes(space.dims))
     texts = [name for name in names if isinstance(name, str)]
     found = _find(axes, texts)
     if None not in found:
         return found
+    fields = match if isinstance(match, list | tuple | Mapping) else [match] if match else []
+    names, texts = ([name for name in some if name not in fields] for some in (names, texts))
     if lat_lon := _find_lat_lon(space, texts):
         refuse_repeated([name for name in texts if name in lat_lon])
         return lat_lon
