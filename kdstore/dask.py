@@ -20,7 +20,6 @@ from kdstore.errors import ExistsError, InputError, RowError, StateError, requir
 from kdstore.learning.source import Options, SearchOptions, Settings
 from kdstore.shards import MANIFEST, Hits, Shards
 from kdstore.store.validation import arguments, rules
-from kdstore.store.validation import match as matching
 from kdstore.typing import Labels, Values
 
 if not TYPE_CHECKING:
@@ -313,16 +312,14 @@ def _threads() -> dict[str, Any]:
 
 
 def _ask(store: Opened, call: str, block: Any, options: dict[str, Any]) -> Any:
-    """Call a method on a block of queries, less the columns that `match` names."""
+    """Call a method on a block of queries."""
     options = _threads() | options
-    if (match := options.get("match")) is not None:
-        if isinstance(match, Mapping) or not isinstance(block, pd.DataFrame):
-            raise InputError(
-                "with Dask, match names columns of a DataFrame of queries. Add the values to it "
-                "as a column, or use where if all queries share one"
-            )
-        options["match"] = matching.columns(match, block, len(block))
-        block = block.drop(columns=list(options["match"]))
+    match = options.get("match")
+    if match is not None and (isinstance(match, Mapping) or not isinstance(block, pd.DataFrame)):
+        raise InputError(
+            "with Dask, match names columns of a DataFrame of queries. Add the values to it "
+            "as a column, or use where if all queries share one"
+        )
     return getattr(store, call)(block, **options)
 
 

@@ -27,7 +27,8 @@ from kdstore.files.options import Columns, Note, Progress, ReadOptions, Source
 from kdstore.files.readers import read_table
 from kdstore.files.readers.request import ReadRequest
 from kdstore.files.spool import Spool
-from kdstore.files.table import Chunk, InputTable, as_list, fold
+from kdstore.files.table import Chunk, InputTable, as_list
+from kdstore.store.validation.tables import fold
 
 if TYPE_CHECKING:
     from kdstore import Store

@@ -1,7 +1,6 @@
 """The table of named columns that every reader gives."""
 
 import re
-import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -58,11 +57,6 @@ class InputTable:
 def as_list(cells: Cells) -> list[Any]:
     """A column's cells as Python objects."""
     return cells if isinstance(cells, list) else cells.tolist()
-
-
-def fold(name: str) -> str:
-    """A column name without its letter case and spacing, for matching."""
-    return " ".join(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split())
 
 
 def rows_per_chunk(width: int) -> int:

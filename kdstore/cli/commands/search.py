@@ -8,7 +8,7 @@ import click
 import numpy as np
 from click.core import ParameterSource
 
-from kdstore import Field, Records, Store
+from kdstore import Store
 from kdstore.cli import options
 from kdstore.cli.options import POSITIVE, Options
 from kdstore.cli.output.formats import Chunk, write
@@ -96,17 +96,9 @@ def neighbors(
       kdstore neighbors places.db 2988507 2643743 -k 3
     """
     keys = parse_ids(ids, store)
-    shared = {name: _cells(store.get(keys), store.field(name)) for name in match}
-    found = store.neighbors(keys, k, match=shared or None, **search)
+    found = store.neighbors(keys, k, match=match or None, **search)
     queries = {"query": np.arange(len(keys)), "query_id": np.array(keys, object)}
     write([PointColumns(store, form, **detail).of_neighbors(found, queries)], form, store.unit)
-
-
-def _cells(records: Records, field: Field) -> Any:
-    """What each record has in a field."""
-    if field.key is not None:
-        return [meta.get(field.key) for meta in records.meta]
-    return {"id": records.ids, "label": records.labels, "value": records.values}[field.role]
 
 
 @click.command()

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from itertools import product
 from typing import TYPE_CHECKING, Any
 
-from kdstore.files.table import fold
 from kdstore.metrics import find_lat_lon, sphere_axes
+from kdstore.store.validation.tables import fold
 
 if TYPE_CHECKING:
     from kdstore import Store

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 from kdstore.errors import suggestion
 from kdstore.files.messages import FileError, listed, shown
-from kdstore.files.table import InputTable, fold
+from kdstore.files.table import InputTable
+from kdstore.store.validation.tables import fold
 
 Spec = str | int | Sequence[str | int]
 _RANGE = re.compile(r"([0-9]{1,9})(?:\s*-\s*([0-9]{1,9}))?")

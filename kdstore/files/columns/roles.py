@@ -13,8 +13,9 @@ from kdstore.files.columns.axes import axis_order, lat_lon_columns, lat_lon_of, 
 from kdstore.files.columns.names import ColumnNames
 from kdstore.files.messages import FileError, listed, shown
 from kdstore.files.options import Columns
-from kdstore.files.table import NUMBER_LIKE, SETTINGS_KEY, InputTable, fold
+from kdstore.files.table import NUMBER_LIKE, SETTINGS_KEY, InputTable
 from kdstore.metrics import default_axes, find_lat_lon
+from kdstore.store.validation.tables import fold
 
 if TYPE_CHECKING:
     from kdstore import Store

@@ -16,7 +16,8 @@ from kdstore.files.messages import FileError, listed
 from kdstore.files.readers.content import ZIP_ERRORS, Content
 from kdstore.files.readers.json_records import parse_json
 from kdstore.files.readers.request import ReadRequest
-from kdstore.files.table import SETTINGS_KEY, Cells, Chunk, InputTable, as_list, fold
+from kdstore.files.table import SETTINGS_KEY, Cells, Chunk, InputTable, as_list
+from kdstore.store.validation.tables import fold
 
 # In an exported .npz: which points have a label, and how the name ends of an array that is the
 # bytes of one JSON value a line.

@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from kdstore.files.messages import FileError, shown
-from kdstore.files.table import fold
+from kdstore.store.validation.tables import fold
 
 # EPSG codes of latitude and longitude from Greenwich, in degrees. The blocks are older datums.
 _OLDER_DATUMS = {*range(4120, 4327), *range(4600, 4766)} - {4217, 4647, *range(4652, 4657)}

@@ -10,7 +10,8 @@ from kdstore.files.formulas import unguard
 from kdstore.files.limits import check_width
 from kdstore.files.messages import BadRow, FileError, shown
 from kdstore.files.readers.request import ReadRequest
-from kdstore.files.table import NUMBER_LIKE, Cells, Chunk, fold
+from kdstore.files.table import NUMBER_LIKE, Cells, Chunk
+from kdstore.store.validation.tables import fold
 
 SAMPLE_ROWS = 200
 _USUAL_NAMES = {"id", "label", "value", "class", "target", "x", "y", "z"}

@@ -17,7 +17,8 @@ from kdstore.files.readers.content import ZIP_ERRORS, Content
 from kdstore.files.readers.header import SAMPLE_ROWS, find_header, rows_to_chunk
 from kdstore.files.readers.request import ReadRequest
 from kdstore.files.readers.sheet_survey import CELL_BYTES, SheetSurvey, sheet_parts, survey_sheet
-from kdstore.files.table import Chunk, InputTable, fold, rows_per_chunk
+from kdstore.files.table import Chunk, InputTable, rows_per_chunk
+from kdstore.store.validation.tables import fold
 
 _ERRORS = (CalamineError, ExpatError, ParseError, LookupError, ValueError, *ZIP_ERRORS)
 Rows = Iterator[tuple[int, list[Any]]]  # each with its number, from 1

@@ -14,7 +14,7 @@ from kdstore.files.columns.meta import MetaColumn, stored_spelling
 from kdstore.files.columns.numbers import INT64, Numbers
 from kdstore.files.columns.roles import is_plain_name
 from kdstore.files.formulas import guard
-from kdstore.files.table import fold
+from kdstore.store.validation.tables import fold
 
 _MOST_COLUMNS = 1_000
 
