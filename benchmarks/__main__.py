@@ -10,7 +10,7 @@ import traceback
 from pathlib import Path
 from typing import Any
 
-MODULES = ("cases", "search", "learning", "change", "live", "sweep", "processes")
+MODULES = ("cases", "search", "learning", "change", "live", "tables", "sweep", "processes")
 
 
 def choose_kdstore() -> argparse.ArgumentParser:

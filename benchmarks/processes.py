@@ -5,6 +5,7 @@ import os
 import pickle
 import subprocess
 import sys
+import tempfile
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -53,6 +54,13 @@ def python(*args: Any, out: Path | None = None, **variables: str) -> None:
 
 
 cli = partial(python, "-m", "kdstore")
+
+
+def peak_mb(*args: Any, out: Path | None = None) -> float:
+    """The most memory that a command takes."""
+    with tempfile.NamedTemporaryFile("r") as note:
+        python("-c", PEAK, note.name, sys.executable, "-m", "kdstore", *args, out=out)
+        return int(note.read()) / 1e6
 
 
 def _csv(run: Run, points: Any) -> Path:
@@ -133,9 +141,8 @@ def huge(run: Run) -> None:
         return path, array
 
     def measured(name: str, *args: Any, out: Path | None = None) -> float:
-        command = ("-c", PEAK, peak := run.path(".txt"), sys.executable, "-m", "kdstore", *args)
-        seconds = timed(partial(python, *command, out=out))[0]
-        run.report(f"{name}, peak memory", int(peak.read_text()) / 1e6, "MB")
+        seconds, megabytes = timed(partial(peak_mb, *args, out=out))
+        run.report(f"{name}, peak memory", megabytes, "MB")
         run.report(f"{name}, time", seconds, "s")
         return seconds
 

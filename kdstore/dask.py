@@ -11,7 +11,7 @@ import uuid
 from collections.abc import Callable, Mapping, Sequence
 from itertools import accumulate
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, Unpack, overload
+from typing import TYPE_CHECKING, Any, NamedTuple, Unpack, cast, overload
 
 import numpy as np
 
@@ -20,7 +20,7 @@ from kdstore.errors import ExistsError, InputError, RowError, StateError, requir
 from kdstore.learning.source import Options, SearchOptions, Settings
 from kdstore.shards import MANIFEST, Hits, Shards
 from kdstore.store.validation import arguments, rules
-from kdstore.typing import Labels, Values
+from kdstore.typing import How, Labels, Values
 
 if not TYPE_CHECKING:
     require("dask.dataframe", "dask")
@@ -32,12 +32,32 @@ import dask.dataframe as dd
 import pandas as pd
 from distributed import get_worker
 
-__all__ = ["Shards", "apply", "build_shards", "classify", "count", "nearest", "regress", "release"]
+__all__ = [
+    "Shards",
+    "apply",
+    "build_shards",
+    "classify",
+    "count",
+    "join",
+    "nearest",
+    "regress",
+    "release",
+]
 
 Opened = kdstore.Store | Shards
 Source = Opened | str | os.PathLike[str]
 Lazy = da.Array | dd.DataFrame
 Column = da.Array | Labels | Values | str | None  # an item for each row, or a DataFrame's column
+
+
+class JoinOptions(SearchOptions, total=False):
+    """The keyword arguments of `Store.join`."""
+
+    radius: float | None
+    how: How
+    columns: Sequence[str] | None
+    coords: str | Sequence[str] | None
+    prefix: str
 
 
 @overload
@@ -95,6 +115,41 @@ def regress(
 ) -> da.Array | dd.Series:
     """Each query's value, as a Dask array or Series. Takes `Store.regress`'s options."""
     return _per_query(source, queries, "regress", "value", np.float64, k=k, **options)
+
+
+def join(
+    source: Source, table: dd.DataFrame, k: int | None = 1, **options: Unpack[JoinOptions]
+) -> dd.DataFrame:
+    """`Store.join` for each partition of a Dask DataFrame, lazily. The source is one store."""
+    if not isinstance(table, dd.DataFrame):
+        raise InputError(f"join takes a Dask DataFrame, not {type(table).__name__}")
+    with _open(_path(source)) as store:
+        if not isinstance(store, kdstore.Store):
+            raise InputError("join takes one store, not a folder of shards. Use nearest")
+        types = _join_types(store, k, options)
+
+    def joined(store: Opened, block: Any) -> Any:
+        return _ask(store, "join", block, {"k": k, **options}).astype(types)
+
+    return cast(dd.DataFrame, apply(source, table, joined))
+
+
+def _join_types(store: kdstore.Store, k: int | None, options: Any) -> dict[str, Any]:
+    """The types of a join's columns of numbers, which must not depend on what a partition finds."""
+    rule = {name: options[name] for name in ("radius", "columns", "prefix") if name in options}
+    columns = store.join_points(np.empty((0, store.dims)), k, **rule).columns
+    numeric = [key for key, kinds in store.fields.items() if kinds - {"null"} == {"number"}]
+    fractional = set()
+    for records in store.scan() if numeric else ():
+        fractional |= {
+            key for key in numeric if any(type(m.get(key)) is float for m in records.meta)
+        }
+    prefix = options.get("prefix", "nearest_")
+    names = (
+        f"{prefix}meta.{key}" if f"{prefix}meta.{key}" in columns else prefix + key
+        for key in fractional
+    )
+    return {name: np.float64 for name in names if name in columns}
 
 
 def apply(source: Source, queries: Lazy, function: Callable[..., object]) -> Lazy | dd.Series:
@@ -182,6 +237,8 @@ def _array_parts(points: Any, coords: Any, roles: dict[str, Any]) -> tuple[Any, 
         points = points.compute_chunk_sizes()
     columns = {"points": points}
     for role, given in roles.items():
+        if isinstance(given, da.Array) and np.isnan(given.shape).any():
+            given = given.compute_chunk_sizes()
         if np.shape(given) != points.shape[:1]:
             raise InputError(
                 f"{role} has shape {np.shape(given)}, but there are {points.shape[0]} points; "
@@ -327,10 +384,17 @@ def _per_query(source: Source, queries: Any, call: str, name: str, dtype: Any, *
     def answer(store: Opened, block: Any) -> Any:
         found = np.asarray(_ask(store, call, block, given), dtype)
         if isinstance(block, pd.DataFrame):
-            return pd.Series(found, block.index, dtype, name)
+            return _series(found, block.index, store.label_type).rename(name)
         return found
 
     return apply(source, queries, answer)
+
+
+def _series(cells: Any, index: Any, kind: str | None) -> Any:
+    """Objects are ids or labels. They get a type that has nulls, and that Parquet takes."""
+    if cells.dtype != object:
+        return pd.Series(cells, index)
+    return pd.Series(cells, index, "Int64" if kind == "int" else "string")
 
 
 def _nearest(store: Opened, block: Any, width: int, dtype: Any, options: Any) -> Any:
@@ -352,5 +416,6 @@ def _nearest(store: Opened, block: Any, width: int, dtype: Any, options: Any) ->
         return table.reshape(len(block), width)
     index = block.index.repeat(counts)
     ranks = np.arange(1, len(table) + 1) - np.repeat(counts.cumsum() - counts, counts)
-    columns = {name: pd.Series(table[name], index, dtype[name]) for name in dtype.names}
+    kinds = {"id": store.id_type, "label": store.label_type}
+    columns = {name: _series(table[name], index, kinds.get(name)) for name in dtype.names}
     return pd.DataFrame({"rank": ranks, **columns}, index)

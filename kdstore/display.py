@@ -1,13 +1,15 @@
 """What results share: a table for pandas and notebooks, and attributes worked out on first use."""
 
 import itertools
-from collections.abc import Callable, Collection, Mapping
-from typing import TYPE_CHECKING, Generic, TypeVar
+import json
+from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from kdstore.errors import require
 
 if TYPE_CHECKING:
     import pandas
+    import pyarrow
 
 SHOWN_ROWS, SHOWN_COLUMNS, SHOWN_LETTERS = 10, 20, 80
 
@@ -31,8 +33,25 @@ class cached(Generic[T]):
         return instance.__dict__.setdefault(self._name, self._compute(instance))
 
 
+def as_text(cells: Iterable[object]) -> list[str | None]:
+    """Cells of several kinds as one: text stays as it is, and the rest becomes JSON."""
+    return [
+        None if cell is None or cell != cell else cell if type(cell) is str else json.dumps(cell)
+        for cell in cells
+    ]
+
+
+def arrow_array(cells: Any) -> "pyarrow.Array":
+    """A column for Arrow, whose cells must be of one kind. NaN is null."""
+    arrow = require("pyarrow", "parquet")
+    try:
+        return arrow.array(cells, from_pandas=True)
+    except (arrow.ArrowException, OverflowError):
+        return arrow.array(as_text(cells), arrow.string())
+
+
 class Tabular:
-    """Gives `to_pandas()` and a table in notebooks to a result that defines `_columns()`."""
+    """Makes tables, for pandas, Arrow and notebooks, of a result that defines `_columns()`."""
 
     def _columns(self) -> Columns:
         """The table, as columns of one length. This must not read the store."""
@@ -41,6 +60,11 @@ class Tabular:
     def to_pandas(self) -> "pandas.DataFrame":
         """This result as a DataFrame."""
         return require("pandas", "pandas").DataFrame(self._columns())
+
+    def to_arrow(self) -> "pyarrow.Table":
+        """This result as an Arrow table, with null for what is missing."""
+        columns = {name: arrow_array(cells) for name, cells in self._columns().items()}
+        return require("pyarrow", "parquet").table(columns)
 
     def _repr_html_(self) -> str:
         columns = self._columns()

@@ -9,7 +9,6 @@ import numpy as np
 
 from kdstore.kernels import distance, sphere
 from kdstore.kernels.distance import ABSOLUTES, ARC, AS_IS, FARTHEST, HALF, MAXIMUM, SQRT, SQUARES
-from kdstore.kernels.distance import EARTH_RADIUS as EARTH_RADIUS
 from kdstore.typing import Array
 
 ORDERS = {"euclidean": 2.0, "manhattan": 1.0, "chebyshev": math.inf}
@@ -18,6 +17,7 @@ METRICS = (*ORDERS, *FORMS)
 LATITUDES, LONGITUDES = ("lat", "latitude"), ("lon", "lng", "long", "longitude")
 # What else a northward and an eastward axis are called, once the metric says they are a sphere's.
 NORTHWARD, EASTWARD = ("y", "dec", "de", "declination"), ("x", "ra", "rightascension")
+RADII = dict(zip(distance.UNITS, distance.RADII, strict=True))  # of the sphere, in each unit
 LARGEST = 1e150  # so that no sum of squares overflows
 
 
@@ -43,6 +43,17 @@ def _find_pair(
 def find_lat_lon(names: Sequence[str]) -> tuple[int, int] | None:
     """Where latitude and longitude are, if two names are equal but for those words."""
     return _find_pair(names, LATITUDES, LONGITUDES)
+
+
+def is_sky(names: Sequence[str]) -> bool:
+    """Whether two names are those of right ascension and declination."""
+    return sorted(name.strip().lower() for name in names) == ["dec", "ra"]
+
+
+def north_east(names: Sequence[str] | None) -> tuple[int, int] | None:
+    """Which of two axes goes north and which east, if their names say so in either order."""
+    is_told = names and len(names) == 2 and sphere_axes(names) != sphere_axes(names[::-1])
+    return sphere_axes(names) if is_told else None
 
 
 def sphere_axes(names: Sequence[str] | None) -> tuple[int, int]:
@@ -72,11 +83,15 @@ class Space:
         scale: Sequence[float] | None,
         dtype: str,
         lat_lon: Sequence[int] | None,
+        unit: str | None = None,
+        crs: str | None = None,
     ) -> None:
         self.dims, self.metric, self.dtype = dims, metric, np.dtype(dtype)
         self.axes, self.scale = tuple(axes or ()) or None, tuple(scale or ()) or None
         self.mapped = metric in FORMS
         self.lat_lon = (lat_lon[0], lat_lon[1]) if lat_lon else None
+        self.crs = crs  # of a flat store's coordinates, if it is known
+        self._form = FORMS.get(metric, SQRT) + (distance.UNITS.index(unit) if unit else 0)
         self.tree_dims = 3 if self.lat_lon else dims
         self.tree_dtype = np.dtype(np.float64) if self.mapped else self.dtype
         self.bounds = LARGEST * np.minimum(scale or [1.0] * dims, 1.0)
@@ -122,7 +137,7 @@ class Space:
     def measure(self, p: float | None = None) -> tuple[distance.MetricParams | None, int]:
         """How kernels measure and report distances of order `p`, by default the metric's."""
         if self.mapped:
-            return None, FORMS[self.metric]
+            return None, self._form
         p, scale = p or ORDERS[self.metric], np.array(self.scale or [], np.float64)
         if p == 2:
             return (distance.MetricParams(SQUARES, scale, 0.0, 1.0) if self.scale else None), SQRT
@@ -136,7 +151,9 @@ def limit_of(radius: float, report_as: int) -> float:
     """The largest sum that is reported as at most `radius`."""
     if distance.report(FARTHEST, report_as) <= radius:
         return FARTHEST
-    side = 2 * math.sin(radius / (2 * distance.EARTH_RADIUS)) if report_as == ARC else radius
+    side = radius
+    if report_as >= ARC:
+        side = 2 * math.sin(radius / (2 * distance.RADII[report_as - ARC]))
     limit = {AS_IS: radius, HALF: 2 * radius}.get(report_as, side * side)
     while distance.report(limit, report_as) > radius:
         limit = math.nextafter(limit, 0)

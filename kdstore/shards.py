@@ -122,6 +122,7 @@ class Shards:
             self.dims: int = self._shared("dims")
             self.axes: tuple[str, ...] | None = self._shared("axes")
             self.metric: str = self._shared("metric")
+            self.unit: str = self._shared("unit")
             self.scale: tuple[float, ...] | None = self._shared("scale")
             self.id_type: IdType | None = self._shared("id_type")
             self.label_type: IdType | None = self._shared("label_type")

@@ -13,9 +13,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 Metric: TypeAlias = Literal["euclidean", "manhattan", "chebyshev", "haversine", "cosine"]
+Unit: TypeAlias = Literal["km", "m", "mi", "deg", "arcsec"]  # of distances on a sphere
 DType: TypeAlias = Literal["float64", "float32", "uint8"]
 Split: TypeAlias = Literal["range", "variance", "cycle"]
 IdType: TypeAlias = Literal["int", "text"]  # of labels too
+How: TypeAlias = Literal["left", "inner"]
 Weights: TypeAlias = Literal["uniform", "distance"]
 Target: TypeAlias = Literal["label", "value"]
 

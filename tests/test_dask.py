@@ -167,6 +167,26 @@ def test_match_takes_a_column_of_the_queries(source, store):
     assert found.index.tolist() == np.flatnonzero(wanted < 3).repeat(2).tolist()
     assert found["rank"].tolist() == [1, 2] * (len(found) // 2)
     labels = kd.classify(source, queries, match="label").compute()
-    assert labels.tolist() == [None if w == 3 else w for w in wanted]
+    assert labels.tolist() == [pd.NA if w == 3 else w for w in wanted]
     with pytest.raises(kdstore.InputError, match="names columns of a DataFrame"):
         kd.count(source, queries, 1, match={"label": wanted})
+
+
+def test_a_join_equals_the_stores_and_goes_to_parquet(client, tmp_path):
+    with kdstore.create(tmp_path / "s.db", ["x", "y"]) as store:
+        store.insert([[0, 0], [9, 9]], [1, None], meta=[{"n": 1, "s": "a"}, {"n": 0.5}])
+        table = pd.DataFrame({"x": [0, 1, 50, 9.0], "y": [0, np.nan, 50, 9]}, list("abcd"))
+        expected = store.join(table, radius=2)
+    joined = kd.join(store.path, dd.from_pandas(table, 4), radius=2)
+    joined.to_parquet(tmp_path / "joined")
+    for found in (joined.compute(), pd.read_parquet(tmp_path / "joined")):
+        assert found.astype(expected.dtypes).equals(expected)
+    whole = dd.from_pandas(table.dropna(), 3)
+    kd.nearest(store.path, whole).to_parquet(tmp_path / "nearest")
+    assert pd.read_parquet(tmp_path / "nearest")["label"].tolist() == [1, pd.NA, pd.NA]
+
+
+def test_shards_are_built_from_arrays_of_unknown_length(client, tmp_path):
+    points, labels = da.from_array(POINTS, (100, 2)), da.from_array(LABELS, 100)
+    with kd.Shards(kd.build_shards(tmp_path, points[labels > 0], labels[labels > 0])) as shards:
+        assert (len(shards), shards.classes.tolist()) == ((LABELS > 0).sum(), [1, 2])

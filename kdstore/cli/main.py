@@ -16,7 +16,7 @@ from kdstore.errors import KdstoreError, suggestion
 # The verbs under each heading of --help.
 SECTIONS = {
     "Write": ["create", "import", "insert", "update", "delete"],
-    "Search": ["nearest", "neighbors", "within", "count", "box", "get", "pairs"],
+    "Search": ["nearest", "neighbors", "within", "count", "join", "box", "get", "pairs"],
     "Learn": ["classify", "regress", "tune", "evaluate", "suspects", "rescale"],
     "See": ["info", "explain", "tree", "plot"],
     "Keep": ["export", "backup", "restore", "check", "index", "rebuild", "compact", "widen"],

@@ -6,10 +6,13 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, get_args
 
 import click
+from click.core import ParameterSource
 
 import kdstore
+from kdstore import files
+from kdstore.cli.output.formats import Output
 from kdstore.files import READ_FORMATS
-from kdstore.typing import DType, IdType, Metric, Split, Target, Weights
+from kdstore.typing import DType, IdType, Metric, Split, Target, Unit, Weights
 
 Verb = Callable[..., Any]
 Decorator = Callable[[Verb], Verb]
@@ -166,6 +169,35 @@ output_format = click.option(
     help="[default: table on a terminal, csv in a pipe]",
 )
 
+
+def output(verb: Verb) -> Verb:
+    """Add `--format` and `-o` to a verb that receives `store`. It also receives `out: Output`."""
+
+    @functools.wraps(verb)
+    def call(store: kdstore.Store, form: str, output: str | None, **arguments: Any) -> Any:
+        path = None if output == "-" else output
+        if path and not is_given("form"):
+            form = files.result_format(path)
+        elif path and form == "table":
+            raise click.UsageError("a table is for a terminal; leave out --format or -o.")
+        return verb(store=store, out=Output(store, form, path), **arguments)
+
+    return output_format(_output_file(call))
+
+
+def is_given(name: str) -> bool:
+    """Whether an option was on the command line."""
+    return click.get_current_context().get_parameter_source(name) is ParameterSource.COMMANDLINE
+
+
+_output_file = click.option(
+    "-o",
+    "--output",
+    type=PATH,
+    metavar="FILE",
+    help="Write to a .csv, .json, .jsonl, .geojson, .parquet or .gpkg file.",
+)
+
 # The verb receives `rule`: keyword arguments for `Store.classify`.
 voting = group(
     "rule",
@@ -198,6 +230,12 @@ new_store = group(
         type=click.Choice(get_args(Metric)),
         help="[default: euclidean, or haversine for axes named like lat and lon]",
     ),
+    unit=click.option(
+        "--unit",
+        type=click.Choice(get_args(Unit)),
+        help="Of distances under haversine.  [default: km, or deg for ra and dec]",
+    ),
+    crs=click.option("--crs", metavar="CODE", help="Of projected points, as in EPSG:27700."),
     scale=click.option("--scale", type=NUMBERS, metavar="A,B,...", help="One divisor per axis."),
     dtype=click.option(
         "--dtype",
@@ -245,6 +283,13 @@ reading = group(
         "--decimal", type=click.Choice([".", ","]), help="The decimal mark.  [default: detected]"
     ),
     sheet=click.option("--sheet", metavar="NAME", help="Which sheet of a workbook."),
+    layer=click.option("--layer", metavar="NAME", help="Which layer of a GIS file."),
+    missing=click.option(
+        "--missing",
+        multiple=True,
+        metavar="MARK",
+        help="A cell that stands for none, as in -999. Can be repeated.",
+    ),
     header=click.option(
         "--header/--no-header",
         default=None,

@@ -2,16 +2,18 @@
 
 import functools
 from collections.abc import Callable, Iterable, Iterator
+from itertools import pairwise
 from typing import Any, NamedTuple, TypeVar
 
 import click
 import numpy as np
 from numpy.typing import NDArray
 
-from kdstore import RowError, Store, files
+from kdstore import InputError, RowError, Store, files
 from kdstore.cli import options
 from kdstore.cli.options import PATH, Options, Verb
-from kdstore.cli.output.formats import Chunk
+from kdstore.cli.output.formats import PLACES, Chunk, Output
+from kdstore.cli.output.points import claim_name
 from kdstore.cli.output.terminal import file_progress, note
 from kdstore.cli.parsing import parse_point
 
@@ -29,6 +31,9 @@ match_option = click.option(
     metavar="COLUMN",
     help="Each query finds only points that equal it in this column of FILE. Can be repeated.",
 )
+keep_option = click.option(
+    "--keep-columns", is_flag=True, help="Give FILE's own rows, with the answer added."
+)
 _id_option = click.option(
     "--id", metavar="COLUMN", help="FILE's own id column, which is shown as query_id."
 )
@@ -43,16 +48,41 @@ class QueryBatch(NamedTuple):
     labels: NDArray[Any] | None = None  # the truth, for `evaluate`
     values: NDArray[Any] | None = None
     match: dict[str, NDArray[Any]] | None = None  # for each field, what each query asks for
+    own: "files.ResultChunk | None" = None  # the file's own columns, if they are kept
 
     def take(self, run: slice) -> "QueryBatch":
         """A run of the queries, without their truth."""
         ids = None if self.ids is None else self.ids[run]
         match = self.match and {name: cells[run] for name, cells in self.match.items()}
-        return QueryBatch(self.numbers[run], self.points[run], ids, match=match)
+        own = self.own
+        own = own and own._replace(columns=[files.take(column, run) for column in own.columns])
+        return QueryBatch(self.numbers[run], self.points[run], ids, match=match, own=own)
+
+    def runs(self, sizes: NDArray[Any], rows: int) -> Iterator["QueryBatch"]:
+        """Runs of the queries whose answers, of these sizes, come to about `rows` rows each."""
+        cuts = (np.flatnonzero(np.diff(np.cumsum(sizes) // rows)) + 1).tolist()
+        return (self.take(slice(*ends)) for ends in pairwise([0, *cuts, len(sizes)]))
 
     def columns(self) -> Chunk:
         """The output columns that identify each query."""
         return {"query": self.numbers} | ({} if self.ids is None else {"query_id": self.ids})
+
+    def with_answers(self, answers: Chunk, prefix: str) -> "Chunk | files.ResultChunk":
+        """A row for each query. `prefix` sets an answer apart from a kept column of its name."""
+        if self.own is None:
+            return self.columns() | answers | {PLACES: self.points}
+        taken = set(self.own.names)
+        return self.extended(None, {claim_name(n, prefix, taken): c for n, c in answers.items()})
+
+    def extended(self, rows: NDArray[Any] | None, added: Chunk) -> "files.ResultChunk":
+        """The file's own rows, all or those numbered, with more columns."""
+        own, points = self.own, self.points
+        assert own
+        columns = own.columns
+        if rows is not None and not np.array_equal(rows, np.arange(len(points))):
+            columns, points = [files.take(column, rows) for column in columns], points[rows]
+        names = [*own.names, *added]
+        return own._replace(names=names, columns=[*columns, *added.values()], points=points)
 
 
 class QuerySource(NamedTuple):
@@ -64,6 +94,14 @@ class QuerySource(NamedTuple):
     columns: Options
     match: tuple[str, ...]
     truth: bool = False  # whether to read labels and values too
+    keep: Any = None  # as in `read_queries`, and so is `gaps`
+    gaps: bool = False
+
+    def keeping(self, out: Output) -> "QuerySource":
+        """The same queries with their file's own columns, as that output wants them."""
+        if self.file is None:
+            raise click.UsageError("--keep-columns needs a FILE of queries.")
+        return self._replace(keep="csv" if out.form == "csv" else "typed")
 
     def answers(
         self, store: Store, answer: Callable[[QueryBatch], Iterable[Answer]], rows: int
@@ -93,19 +131,32 @@ class QuerySource(NamedTuple):
                 columns,
                 truth=self.truth,
                 match=fields,
+                keep=self.keep,
+                gaps=self.gaps,
                 batch_rows=rows,
                 note=note,
                 progress=report,
             ) as file,
         ):
-            done = 0
+            done, own, names = 0, None, file.own_names
+            if self.keep:
+                if self.keep == "typed" and len(set(names)) < len(names):
+                    raise InputError(
+                        f"{path} has two columns of one name. Rename one, or write CSV"
+                    )
+                own = files.ResultChunk(names, [[] for _ in names], None, file.table.geo_metadata)
             for batch in file:
                 assert batch.numbers is not None
-                match = (
-                    None if batch.match is None else dict(zip(fields, batch.match.T, strict=True))
-                )
                 queries = QueryBatch(
-                    batch.numbers, batch.points, batch.ids, batch.labels, batch.values, match
+                    numbers=batch.numbers,
+                    points=batch.points,
+                    ids=batch.ids,
+                    labels=batch.labels,
+                    values=batch.values,
+                    match=None
+                    if batch.match is None
+                    else dict(zip(fields, batch.match.T, strict=True)),
+                    own=own and own._replace(columns=batch.own or ()),
                 )
                 try:
                     yield from answer(queries)
@@ -115,7 +166,9 @@ class QuerySource(NamedTuple):
                 report("rows", done, file.rows)
             if not done:
                 no_ids = None if file.id_name is None else np.empty(0, object)
-                yield from answer(QueryBatch(np.arange(0), np.empty((0, store.dims)), no_ids))
+                yield from answer(
+                    QueryBatch(np.arange(0), np.empty((0, store.dims)), no_ids, own=own)
+                )
 
 
 def rows_at_once(width: int) -> int:

@@ -12,23 +12,31 @@ from kdstore.files.options import READ_FORMATS, WRITE_FORMATS, Columns, Note, Pr
 
 # Loaded on first use, so that a command which reads no file doesn't pay for the readers.
 _LAZY = {
-    "exporting": ("export_file", "replacing", "spare_stores"),
+    "exporting": ("export_file", "replacing", "result_format", "save_result", "spare_stores"),
     "importing": ("ImportReport", "import_file"),
     "queries": ("read_queries",),
     "rows": ("CheckedRows", "RowBatch"),
     "storing": ("all_or_nothing",),
     "updating": ("UpdateReport", "update_from_file"),
-    "writers.text": ("csv_header", "csv_rows", "json_objects", "jsonl_rows", "to_json"),
+    "table": ("take",),
+    "writers.text": ("ResultChunk", "plain_cells", "result_text", "to_json"),
 }
 
 if TYPE_CHECKING:
-    from kdstore.files.exporting import export_file, replacing, spare_stores
+    from kdstore.files.exporting import (
+        export_file,
+        replacing,
+        result_format,
+        save_result,
+        spare_stores,
+    )
     from kdstore.files.importing import ImportReport, import_file
     from kdstore.files.queries import read_queries
     from kdstore.files.rows import CheckedRows, RowBatch
     from kdstore.files.storing import all_or_nothing
+    from kdstore.files.table import take
     from kdstore.files.updating import UpdateReport, update_from_file
-    from kdstore.files.writers.text import csv_header, csv_rows, json_objects, jsonl_rows, to_json
+    from kdstore.files.writers.text import ResultChunk, plain_cells, result_text, to_json
 else:
 
     def __getattr__(name: str) -> object:
@@ -47,18 +55,20 @@ __all__ = [
     "Note",
     "Progress",
     "ReadOptions",
+    "ResultChunk",
     "RowBatch",
     "UpdateReport",
     "all_or_nothing",
-    "csv_header",
-    "csv_rows",
     "export_file",
     "import_file",
-    "json_objects",
-    "jsonl_rows",
+    "plain_cells",
     "read_queries",
     "replacing",
+    "result_format",
+    "result_text",
+    "save_result",
     "spare_stores",
+    "take",
     "to_json",
     "update_from_file",
 ]

@@ -1,10 +1,10 @@
-"""Export a store to a file: whole or not at all, and never over a store."""
+"""Write a store, or a query's result, to a file: whole or not at all, and never over a store."""
 
 import gzip
 import os
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, cast
@@ -14,6 +14,9 @@ from kdstore.files.messages import listed
 from kdstore.files.options import WRITE_FORMATS, Progress, WriteFormat, ignore
 from kdstore.files.writers import writer
 from kdstore.files.writers.export import Export
+from kdstore.files.writers.places import Places
+from kdstore.files.writers.results import write_result
+from kdstore.files.writers.text import ResultChunk
 from kdstore.storage.files import beside, refuse_open_store
 from kdstore.typing import Where
 
@@ -46,11 +49,43 @@ def export_file(
         raise InputError(f"{found}; give --format one of {listed(WRITE_FORMATS)}")
     with store.snapshot(), ExitStack() as stack:
         export = Export(store, where, store.size(where=where), progress)
-        out = stack.enter_context(replacing(path)) if path else cast(IO[bytes], target)
-        if name.endswith(".gz"):
-            out = cast(IO[bytes], stack.enter_context(gzip.GzipFile("", "wb", 6, out)))
+        out = stack.enter_context(_writing(path)) if path else cast(IO[bytes], target)
         writer(form)(export, out)
     return export.total
+
+
+def result_format(path: str | os.PathLike[str]) -> str:
+    """The format that a file of results has, by its name."""
+    suffix = Path(path).name.lower().removesuffix(".gz").rpartition(".")[2]
+    form = "json" if suffix == "json" else _SUFFIXES.get(suffix)
+    if form in (None, "npz"):
+        raise InputError(
+            f"{path} names no format for results. End it in .csv, .json, .jsonl, .geojson, "
+            ".parquet or .gpkg"
+        )
+    return form
+
+
+def save_result(
+    chunks: Iterable[ResultChunk], store: "Store", path: str | os.PathLike[str], form: str
+) -> None:
+    """Write a query's result to a file, whole or not at all."""
+    places = Places(store)
+    places.require(form)
+    spare_stores(Path(path))
+    with _writing(Path(path)) as out:
+        write_result(chunks, form, places, out)
+
+
+@contextmanager
+def _writing(path: Path) -> Iterator[IO[bytes]]:
+    """`replacing`, with compression if the name asks for it."""
+    with replacing(path) as out:
+        if path.name.lower().endswith(".gz"):
+            with gzip.GzipFile("", "wb", 6, out) as packed:
+                yield cast(IO[bytes], packed)
+        else:
+            yield out
 
 
 def spare_stores(path: Path) -> None:

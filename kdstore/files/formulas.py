@@ -12,6 +12,10 @@ _RISKY = re.compile(r"'*(?:[\t\r]|\s*[=+@-])|'+\(empty\)\Z")
 _SIGNED_NUMBER = re.compile(r"[+-][0-9]+(?:\.[0-9]+)?")
 
 
+class Verbatim(list[str]):
+    """For each row, CSV that is ready to be written: cells as they were read, with no new guard."""
+
+
 def guard(text: str) -> str:
     """The text as it is written in a CSV cell, before quoting."""
     if _RISKY.match(text) and not _SIGNED_NUMBER.fullmatch(text):

@@ -21,7 +21,7 @@ from kdstore.files.spool import Spool
 from kdstore.files.storing import all_or_nothing, store_rows
 from kdstore.files.table import InputTable
 from kdstore.storage.files import beside, publish
-from kdstore.typing import Column, DType, IdType, Metric, Number, Split
+from kdstore.typing import Column, DType, IdType, Metric, Number, Split, Unit
 
 Mode = Literal["add", "replace", "skip-existing", "sync"]
 _OPENING = ("cache_mb", "timeout")
@@ -38,6 +38,8 @@ class StoreSettings(TypedDict, total=False):
     id_type: IdType | None
     label_type: IdType | None
     index: list[str] | None
+    unit: Unit | None
+    crs: str | None
     cache_mb: float
     timeout: float
 
@@ -52,6 +54,7 @@ class ImportReport:
     deleted: int = 0
     bad_rows: int = 0
     points: int = 0  # in the store afterwards
+    unchanged: int = 0  # stored just so already, and not among those replaced
 
 
 def import_file(
@@ -103,6 +106,10 @@ def import_file(
         assert not isinstance(store, Store)
         path, dims = Path(store), roles.axes or roles.dims
         chosen: dict[str, Any] = {**_exported_settings(table, columns), **settings}
+        if table.crs and table.axes and chosen.get("metric") != "haversine":
+            chosen.setdefault("crs", table.crs)
+        if chosen.get("metric", "haversine") != "haversine" and "unit" not in settings:
+            chosen.pop("unit", None)
         draft = stack.enter_context(beside(path))
         with kdstore.create(draft, dims, **chosen) as new:
             rows = check_rows(new)
@@ -133,7 +140,9 @@ def _open_existing(path: str | os.PathLike[str], settings: dict[str, Any]) -> St
 def _exported_settings(table: InputTable, columns: Columns) -> dict[str, Any]:
     """The settings of the store that the file was exported from, if they still apply."""
     found = table.settings if columns.coords is None else {}
-    return {key: found[key] for key in ("metric", "scale", "dtype") if found.get(key)}
+    return {
+        key: found[key] for key in ("metric", "scale", "dtype", "unit", "crs") if found.get(key)
+    }
 
 
 def _check_ids(
@@ -175,7 +184,7 @@ class _Import:
             self._remember_columns()
             report.bad_rows = store_rows(rows, self._write)
             report.added = len(store) - before
-            report.replaced = self._written - report.added
+            report.replaced = self._written - report.added - report.unchanged
             if self._mode == "sync":
                 report.deleted = self._delete_the_rest()
             report.points = len(store)
@@ -204,15 +213,13 @@ class _Import:
             rows = rows[~self._store.contains(batch.ids[rows])]
         new = batch if len(rows) == len(batch.lines) else batch.take(rows)
         try:
-            if len(rows):
-                self._store.insert(
-                    new.points,
-                    _plain(new.labels),
-                    ids=_plain(new.ids),
-                    values=new.values,
-                    meta=_plain(new.meta),
-                    replace=self._mode in ("replace", "sync"),
+            parts: Any = {"ids": _plain(new.ids), "values": new.values, "meta": _plain(new.meta)}
+            if len(rows) and self._mode in ("replace", "sync"):
+                self._report.unchanged += self._store.upsert(
+                    new.points, _plain(new.labels), **parts
                 )
+            elif len(rows):
+                self._store.insert(new.points, _plain(new.labels), **parts)
         except RowError as error:
             raise type(error)(int(rows[error.row]), error.cause) from None
         self._written += len(rows)
@@ -224,6 +231,8 @@ class _Import:
         kept = np.concatenate(self._synced)
         self._synced.clear()
         kept.sort()
+        if 1 + np.count_nonzero(kept[1:] != kept[:-1]) == len(self._store):
+            return 0
         with closing(Spool[NDArray[Any]]()) as gone:
             for records in self._store.scan():
                 digests = _digests(records.ids)

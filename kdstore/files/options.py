@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from os import PathLike
 from typing import BinaryIO, Literal, get_args
 
-Source = str | PathLike[str] | BinaryIO
-"""A path, "-" for standard input, or an open binary file."""
+from kdstore.typing import Table
+
+Source = str | PathLike[str] | BinaryIO | Table
+"""A path, "-" for standard input, an open binary file, or a pandas, Polars or Arrow table."""
 
 Note = Callable[[str], None]
 """Receives one line for the user: a guess that was made, or rows that were left out."""
@@ -14,8 +16,24 @@ Note = Callable[[str], None]
 Progress = Callable[[str, int, int | None], None]
 """Receives the unit ("bytes" while reading, then "rows"), how many are done, and the total."""
 
-ReadFormat = Literal["csv", "xlsx", "jsonl", "json", "geojson", "parquet", "npy", "npz"]
-WriteFormat = Literal["csv", "jsonl", "geojson", "parquet", "npz"]
+ReadFormat = Literal[
+    "csv",
+    "xlsx",
+    "jsonl",
+    "json",
+    "geojson",
+    "parquet",
+    "npy",
+    "npz",
+    "gpkg",
+    "shp",
+    "fgb",
+    "gpx",
+    "kml",
+    "las",
+    "ply",
+]
+WriteFormat = Literal["csv", "jsonl", "geojson", "parquet", "npz", "gpkg"]
 READ_FORMATS, WRITE_FORMATS = get_args(ReadFormat), get_args(WriteFormat)
 
 
@@ -31,6 +49,8 @@ class ReadOptions:
     header: bool | None = None
     skip_lines: int = 0
     skip_bad_rows: bool = False
+    layer: str | None = None
+    missing: str | Sequence[str] = ()  # more marks that stand for an empty cell
 
 
 @dataclass(frozen=True)

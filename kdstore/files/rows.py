@@ -5,9 +5,9 @@ chunks. The batches are then made from the spool, so a store is written only fro
 """
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager
+from contextlib import contextmanager
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,24 +16,28 @@ from kdstore.errors import InputError, RowError
 from kdstore.files.bad_rows import BadRows
 from kdstore.files.columns.axes import lat_lon_of
 from kdstore.files.columns.checking import Converted, RowChecker, RowRules
+from kdstore.files.columns.kept import KeptColumns
 from kdstore.files.columns.keys import KeyColumn, read_keys
 from kdstore.files.columns.match import MatchColumn
 from kdstore.files.columns.meta import MetaColumn, unpack_object
+from kdstore.files.columns.missing import without_marks
 from kdstore.files.columns.names import ColumnNames, spec_parts
-from kdstore.files.columns.numbers import Numbers
+from kdstore.files.columns.numbers import Numbers, is_missing
+from kdstore.files.columns.packed import unpack_points
 from kdstore.files.columns.roles import ColumnRoles
 from kdstore.files.messages import FileError, shown
 from kdstore.files.options import Columns, Note, Progress, ReadOptions, Source
 from kdstore.files.readers import read_table
 from kdstore.files.readers.request import ReadRequest
 from kdstore.files.spool import Spool
-from kdstore.files.table import Chunk, InputTable, as_list
+from kdstore.files.table import Chunk, InputTable, as_list, joined, take
 from kdstore.store.validation.tables import fold
 
 if TYPE_CHECKING:
     from kdstore import Store
 
 Purpose = Literal["import", "update", "query"]
+Keep = Literal["csv", "typed"] | None  # whether a batch has the file's own columns, and how
 
 _BATCH_ROWS = {"import": 1 << 16, "update": 1 << 16, "query": 1 << 18}
 _BATCH_CELLS = 1 << 22
@@ -51,10 +55,19 @@ class RowBatch(NamedTuple):
     values: NDArray[np.float64] | None
     meta: NDArray[np.object_] | None
     match: NDArray[np.object_] | None = None  # of queries: a column for each field to match
+    own: list[object] | None = None  # the file's own columns, if they are kept
 
     def take(self, rows: slice | NDArray[np.intp]) -> "RowBatch":
         """Some of these rows."""
-        return RowBatch._make(part if part is None else part[rows] for part in self)
+        parts = self[:-1]
+        taken = (part if part is None else part[rows] for part in cast(Any, parts))
+        return RowBatch._make([*taken, self.own and [take(column, rows) for column in self.own]])
+
+
+def _joined(batches: list[RowBatch]) -> RowBatch:
+    *parts, own = zip(*batches, strict=True)
+    arrays = (None if part[0] is None else np.concatenate(part) for part in parts)
+    return RowBatch._make([*arrays, own[0] and list(map(joined, zip(*own, strict=True)))])
 
 
 class _SpooledChunk(NamedTuple):
@@ -66,8 +79,10 @@ class _SpooledChunk(NamedTuple):
     keys: dict[str, Any]
     others: dict[int, Any]
     match: dict[str, Any]
+    own: list[Any]
 
 
+@contextmanager
 def open_table(
     source: Source,
     store: "Store | None",
@@ -76,7 +91,7 @@ def open_table(
     purpose: Purpose,
     note: Note,
     progress: Progress,
-) -> AbstractContextManager[InputTable]:
+) -> Iterator[InputTable]:
     """Open a file as a table, telling its reader which column names to expect."""
     coords = frozenset(fold(str(part)) for part in spec_parts(columns.coords))
     others = [*spec_parts(columns.id), *spec_parts(columns.label), *spec_parts(columns.value)]
@@ -84,13 +99,15 @@ def open_table(
     names = coords | {fold(str(name)) for name in others}
     expected = frozenset(name for name in names if not name.isdigit())
     request = ReadRequest(options, note, coords, expected, for_queries=purpose == "query")
-    return read_table(source, request, progress)
+    with read_table(source, request, progress) as table:
+        yield unpack_points(without_marks(table, options.missing), columns, store)
 
 
 class CheckedRows:
     """A whole table, checked for a store on entering. Iterate for batches, as often as needed.
 
     `rows` counts the good rows. For an "update" cells may be empty, and a "query" has no meta.
+    With `gaps`, a missing coordinate is NaN and no fault.
     """
 
     def __init__(
@@ -103,6 +120,8 @@ class CheckedRows:
         note: Note,
         progress: Progress,
         batch_rows: int | None = None,
+        keep: Keep = None,
+        gaps: bool = False,
     ) -> None:
         if purpose == "query":
             roles = replace(roles, meta=(), keys=dict.fromkeys(roles.target, ""))
@@ -115,18 +134,23 @@ class CheckedRows:
         self._target: MetaColumn | None = None
         self._spool: Spool[_SpooledChunk] = Spool()
         numbers, fields = Numbers(options.decimal), store.fields
-        rules = _rules(table, roles, store, purpose)
+        rules = _rules(table, roles, store, purpose, gaps)
         self._checker = RowChecker(table, roles, numbers, rules)
         self._keys = {
             role: KeyColumn(role, kind, table.textual) for role, kind in rules.key_types.items()
         }
         self._meta = {
-            column: MetaColumn(numbers, table.textual, fields.get(key, frozenset()))
+            column: MetaColumn(
+                numbers,
+                table.textual and column not in table.converted,
+                fields.get(key, frozenset()),
+            )
             for column, key in roles.keys.items()
         }
         self._match = {
             name: MatchColumn(name, store, numbers, table.textual) for name in roles.match
         }
+        self._own = keep and KeptColumns(table, numbers, for_csv=keep == "csv")
 
     def __enter__(self) -> Self:
         try:
@@ -159,6 +183,13 @@ class CheckedRows:
         return [column for column in self.roles.index if column not in kept]
 
     @property
+    def own_names(self) -> list[str]:
+        """The names of the file's own columns. One that has none has its number."""
+        table = self.table
+        own = range(len(table.names) - table.added)
+        return list(table.names[: len(own)]) if any(table.names) else table.titles(own)
+
+    @property
     def id_name(self) -> str | None:
         """The name of the file's id column."""
         return "|".join(self.names("id")) or None
@@ -182,8 +213,9 @@ class CheckedRows:
             name: self._match[name].see(chunk.columns[column], lines)
             for name, column in self.roles.match.items()
         }
+        own = self._own.see(chunk.originals or chunk.columns, lines) if self._own else []
         self._spool.append(
-            _SpooledChunk(lines, converted.points, converted.values, keys, others, match)
+            _SpooledChunk(lines, converted.points, converted.values, keys, others, match, own)
         )
         self.rows += len(lines)
 
@@ -227,8 +259,7 @@ class CheckedRows:
             rows += len(chunk.lines)
             size += chunk_size - chunk.points.nbytes
             if rows >= enough or size > _BATCH_BYTES or done + rows == self.rows:
-                parts = zip(*waiting, strict=True)
-                batch = RowBatch._make(None if p[0] is None else np.concatenate(p) for p in parts)
+                batch = _joined(waiting)
                 for start in range(0, rows, self._batch_rows):
                     yield batch.take(slice(start, start + self._batch_rows))
                 done += rows
@@ -258,6 +289,7 @@ class CheckedRows:
             values=None if values is None else values.astype(np.float64),
             meta=self._finish_meta(chunk),
             match=np.column_stack(match) if match else None,
+            own=self._own.finish(chunk.own) if self._own else None,
         )
 
     def _finish_meta(self, chunk: _SpooledChunk) -> NDArray[Any] | None:
@@ -281,7 +313,9 @@ class CheckedRows:
         return np.fromiter(rows, object, len(rows))
 
 
-def _rules(table: InputTable, roles: ColumnRoles, store: "Store", purpose: Purpose) -> RowRules:
+def _rules(
+    table: InputTable, roles: ColumnRoles, store: "Store", purpose: Purpose, gaps: bool
+) -> RowRules:
     """What the store asks of each row. Columns that can't suit it refuse the table."""
     if table.projection and lat_lon_of(store) and set(roles.coords) == set(table.hints["coords"]):
         raise FileError(
@@ -296,6 +330,6 @@ def _rules(table: InputTable, roles: ColumnRoles, store: "Store", purpose: Purpo
     return RowRules(
         key_types={"id": None if purpose == "query" else store.id_type, "label": store.label_type},
         latitude=None if latitude == -1 else latitude,
-        needs_coords=purpose != "update",
+        is_gap=is_missing if gaps else lambda cell: purpose == "update" and cell in ("", None),
         needs_id=purpose != "query",
     )

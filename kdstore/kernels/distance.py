@@ -19,8 +19,10 @@ from kdstore.kernels.layout import HIGH, LOW, Arena, coordinate
 from kdstore.typing import Array
 
 SQUARES, ABSOLUTES, MAXIMUM = 0, 1, 2  # how differences combine into an rdist
-AS_IS, SQRT, ARC, HALF = 0, 1, 2, 3  # how an rdist is reported
+AS_IS, SQRT, HALF, ARC = 0, 1, 2, 3  # how an rdist is reported; ARC + i is an arc in UNITS[i]
 EARTH_RADIUS = 6371.0088
+UNITS = ("km", "m", "mi", "deg", "arcsec")
+RADII = (EARTH_RADIUS, 6371008.8, EARTH_RADIUS / 1.609344, 180 / math.pi, 648_000 / math.pi)
 ARCSINE = tuple(math.comb(2 * n, n) / 4**n / (2 * n + 1) for n in range(7, 0, -1))
 FARTHEST = sys.float_info.max  # above every rdist, and below the infinity of a spare lane
 
@@ -141,8 +143,8 @@ def report(rdist: float, report_as: int) -> float:
     """The distance that an rdist stands for."""
     if report_as == SQRT:
         return math.sqrt(rdist)
-    if report_as == ARC:
-        return 2 * EARTH_RADIUS * arcsine(min(math.sqrt(rdist) / 2, 1.0))
+    if report_as >= ARC:
+        return 2 * RADII[report_as - ARC] * arcsine(min(math.sqrt(rdist) / 2, 1.0))
     return min(rdist / 2, 2.0) if report_as == HALF else rdist
 
 

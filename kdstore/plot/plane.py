@@ -9,10 +9,8 @@ from numpy.typing import NDArray
 
 from kdstore import Store
 from kdstore.errors import InputError
-from kdstore.metrics import EARTH_RADIUS, ORDERS
+from kdstore.metrics import ORDERS, RADII
 from kdstore.typing import FloatArray
-
-KM_PER_DEGREE = math.radians(EARTH_RADIUS)
 
 
 class Window(NamedTuple):
@@ -49,6 +47,7 @@ class Plane:
         self.names = store.axis_names
         self.scale = store.scale or (1.0,) * store.dims
         self.is_map = store.lat_lon is not None
+        self.degree = math.radians(RADII[store.unit or "km"])  # in the store's unit
         self.anchor = np.zeros(store.dims)
         self.meridian = 0.0
         chosen = list(range(min(store.dims, 2))) if axes is None else [*map(self._index, axes)]
@@ -109,7 +108,7 @@ class Plane:
                 step = self.tree_coordinate(axis, x, y) - self.tree_coordinate(axis, x0, y0)
                 chord = np.hypot(chord, step)
             if self.is_map:
-                return KM_PER_DEGREE * np.degrees(2 * np.arcsin(np.minimum(chord / 2, 1)))
+                return self.degree * np.degrees(2 * np.arcsin(np.minimum(chord / 2, 1)))
             return chord**2 / 2
         dx = np.abs(x - x0) / self.scale[self.across]
         if self.up is None:
@@ -130,7 +129,7 @@ class Plane:
         if self.metric == "cosine" or self.up is None:
             return None
         (x,), (y,) = self.project_anchor()
-        up = 2.2 * radius * (1 / KM_PER_DEGREE if self.is_map else self.scale[self.up])
+        up = 2.2 * radius * (1 / self.degree if self.is_map else self.scale[self.up])
         across = 1.4 * up * self.aspect(y)
         if x + across == x or y + up == y or math.isinf(across):
             return None
@@ -157,3 +156,47 @@ class Plane:
 def wrap_around(lon: Any, meridian: float = 0.0) -> Any:
     """The same longitudes, within 180 degrees of `meridian`."""
     return lon - 360 * np.round((lon - meridian) / 360)
+
+
+class PrincipalPlane(Plane):
+    """The plane in which a store of many axes spreads most, through `anchor`.
+
+    Positions are in the units that distances are measured in: scaled, or on unit vectors.
+    """
+
+    def __init__(self, store: Store, sample: NDArray[Any]) -> None:
+        super().__init__(store, None)
+        measured = self._measured(sample)
+        self._centre = measured.mean(axis=0)
+        _, sizes, axes = np.linalg.svd(measured - self._centre, full_matrices=False)
+        # An axis has no sign of its own, so its largest part is made positive.
+        self._axes = axes[:2] * np.sign(axes[[0, 1], np.abs(axes[:2]).argmax(axis=1)])[:, None]
+        shares = (
+            np.square(sizes / sizes[0]) / np.square(sizes / sizes[0]).sum() if sizes[0] else sizes
+        )
+        self.names = tuple(f"principal axis {i + 1} ({shares[i]:.0%} of variance)" for i in (0, 1))
+
+    def _measured(self, points: NDArray[Any]) -> FloatArray:
+        scaled = points / np.array(self.scale)
+        if self.metric != "cosine":
+            return scaled
+        return scaled / np.linalg.norm(scaled, axis=1, keepdims=True).clip(np.finfo(float).tiny)
+
+    def project(self, points: NDArray[Any]) -> tuple[FloatArray, FloatArray]:
+        x, y = self._axes @ (self._measured(points) - self._centre).T
+        return x, y
+
+    def unproject(self, x: FloatArray, y: FloatArray) -> FloatArray:
+        (x0,), (y0,) = self.project_anchor()
+        steps = np.column_stack([x - x0, y - y0]) @ self._axes
+        return (self._measured(self.anchor[np.newaxis]) + steps) * np.array(self.scale)
+
+    def distance(self, x: FloatArray, y: FloatArray, p: float | None) -> FloatArray:
+        """No circle in this plane tells which points are near, so none is drawn."""
+        return np.zeros_like(x)
+
+    def aspect(self, height: float) -> float:
+        return 1.0
+
+    def around(self, radius: float) -> Window | None:
+        return None

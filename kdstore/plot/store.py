@@ -3,24 +3,26 @@
 import math
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.lines import Line2D
+from matplotlib.patheffects import withStroke
 
-from kdstore import Neighbors, Store
+from kdstore import Field, Neighbors, Store
 from kdstore.errors import InputError
-from kdstore.plot.plane import Plane, Window, wrap_around
+from kdstore.plot.plane import Plane, PrincipalPlane, Window, wrap_around
 from kdstore.plot.points import Colors, draw_image, draw_points, read_dots
 from kdstore.plot.splits import draw_splits
 from kdstore.plot.style import INK, caption, frame, legend, mark, title
 from kdstore.typing import FloatArray, Point, Target, Weights, Where
 
 _QUERY_K = 5
-_MOST_SPOKES = 40
+_MOST_SPOKES, _MOST_NAMES = 40, 20
+_MANY_AXES, _SAMPLE = 8, 1000
 _REGION_TINT = 0.2
 _REGION_BATCH = 2_000_000  # coordinates in one call
 
@@ -32,7 +34,7 @@ def plot_store(
     axes: Sequence[int | str] | None = None,
     window: Sequence[float] | None = None,
     where: Where = None,
-    color: Target | None = None,
+    color: str | None = None,
     splits: int = 0,
     query: Point | None = None,
     regions: bool = False,
@@ -40,15 +42,18 @@ def plot_store(
     radius: float | None = None,
     p: float | None = None,
     weights: Weights | None = None,
+    names: str | None = None,
 ) -> Axes:
     """Draw the points of `store` that match `where` on `ax`, and return `ax`.
 
-    axes: the two to show, by name or index. A haversine store is a map with longitude across.
+    axes: the two to show, by name or index. A haversine store is a map with longitude across,
+        and one of 8 axes or more is seen on its principal axes, unless `splits` are drawn.
     window: (left, right, bottom, top). The default is all the points, or the query's surroundings.
-    color: "label" or "value". The default is whichever the store has, labels first.
+    color: any field. The default is the label, or else the value.
     splits: how many levels of splitting lines to draw.
     query: a point to show with its `k` nearest neighbours, or those within `radius`.
     regions: tint the plane by what `classify` or `regress` predicts with k, radius, p and weights.
+    names: the field to write beside each neighbour. The default is a meta key "name", or the id.
 
     With more than two axes, the points are projected, while splits and regions are those of the
     slice through the query or, without one, through the mean point.
@@ -56,9 +61,11 @@ def plot_store(
     if splits and (not isinstance(splits, int | np.integer) or splits < 0):
         raise InputError(f"splits must be a whole number of 0 or more, not {splits!r}")
     with store.snapshot():
-        plane = Plane(store, axes)
-        plain = color is None and not (store.labelled or store.valued)
-        colors = Colors(store, None if plain else store.choose_target(color))
+        is_wide = store.dims >= _MANY_AXES and axes is None and not splits and len(store) > 1
+        plane = PrincipalPlane(store, _sample(store)) if is_wide else Plane(store, axes)
+        colors = Colors(store, _color_field(store, color))
+        if regions and colors.field and colors.field.role not in ("label", "value"):
+            raise InputError("regions show the label or the value. Colour by one of those")
         shown = None if window is None else _window(window, plane)
         hits, reach = None, 0.0
         if query is not None:
@@ -84,17 +91,68 @@ def plot_store(
 
         _set_up(ax, plane, shown)
         draw_points(ax, dots, colors, shown)
-        entries = colors.key(ax, store.columns.get("value") or "value")
+        entries = colors.key(ax)
         if regions:
             _draw_regions(ax, predicted, colors, shown)
         if splits:
             entries += draw_splits(ax, store, plane, shown, splits)
         if hits is not None:
-            entries += _draw_query(ax, plane, shown, hits, reach, p, store.unit)
+            entries += _draw_query(ax, plane, shown, hits, reach, p, store.unit, radius is not None)
+            _name_neighbors(ax, plane, hits, _names(store, hits, names))
         legend(ax, entries)
         part = f"{len(dots.x):,} of " if len(dots.x) < len(store) else ""
         title(ax, caption(Path(store.path).name), f"{part}{len(store):,} points")
     return ax
+
+
+def _color_field(store: Store, color: str | None) -> Field | None:
+    if color in (None, "label", "value"):
+        is_plain = color is None and not (store.labelled or store.valued)
+        return None if is_plain else Field(store.choose_target(cast(Target | None, color)))
+    return store.field(cast(str, color))
+
+
+def _sample(store: Store) -> FloatArray:
+    ids = store.ids
+    picks = np.random.default_rng(0).choice(len(ids), min(len(ids), _SAMPLE), replace=False)
+    return store.get(ids[picks]).points.astype(np.float64)
+
+
+def _names(store: Store, hits: Neighbors, name: str | None) -> list[Any]:
+    """What to write beside the first few neighbours."""
+    usual = next((key for key in store.fields if key.lower() == "name"), None)
+    field = store.field(name) if name else Field("id" if usual is None else "meta", usual)
+    first = hits[:_MOST_NAMES]
+    if field.key is None:
+        return getattr(first, f"{field.role}s").tolist()
+    return [meta.get(field.key) for meta in first.meta]
+
+
+def _name_neighbors(ax: Axes, plane: Plane, hits: Neighbors, names: list[Any]) -> None:
+    """Write each name on the side away from the query. One that would cover another is left out."""
+    ax.apply_aspect()  # so that places on the page are known
+    (x0,), _ = plane.project_anchor()
+    covered: list[Any] = []
+    for x, y, name in zip(*plane.project(hits.points[: len(names)]), names, strict=True):
+        side = 1 if x >= x0 else -1
+        text = ax.annotate(
+            "" if name is None else caption(name),
+            (x, y),
+            xytext=(7 * side, 0),
+            textcoords="offset points",
+            ha="left" if side > 0 else "right",
+            va="center",
+            color=INK,
+            fontsize="x-small",
+            zorder=7,
+            in_layout=False,
+            path_effects=[withStroke(linewidth=2.5, foreground="white")],
+        )
+        box = text.get_window_extent()
+        if box.count_overlaps(covered):
+            text.remove()
+        else:
+            covered.append(box)
 
 
 def _window(edges: Sequence[float], plane: Plane) -> Window:
@@ -178,22 +236,20 @@ def _draw_query(
     reach: float,
     p: float | None,
     unit: str,
+    by_radius: bool,
 ) -> list[tuple[Artist, str]]:
     """The query, spokes to its neighbours, and the circle that no other point is inside."""
     (x0,), (y0,) = plane.project_anchor()
     entries = [(mark(ax, x0, y0), "query")]
-    nearest = f"{len(hits):,} nearest"
-    if len(hits) > _MOST_SPOKES:  # more would be a blot, and the circle shows them well enough
-        entries.append((Line2D([], [], linestyle=""), nearest))
-    else:
-        x, y = plane.project(hits.points)
+    x, y = plane.project(hits.points)
+    are_few = len(hits) <= _MOST_SPOKES
+    if are_few:  # more would be a blot
         spokes = [[(x0, y0), end] for end in zip(x, y, strict=True)]
-        ax.add_collection(
-            LineCollection(spokes, colors=INK, linewidths=0.6, zorder=3), autolim=False
-        )
-        (rings,) = ax.plot(x, y, "o", color=INK, markersize=8, mfc="none", mew=0.8, zorder=5)
-        entries.append((rings, nearest))
-
+        ax.add_collection(LineCollection(spokes, colors=INK, linewidths=0.6, zorder=3), False)
+    size, edge = (8, 0.8) if are_few else (float(np.clip(90 / len(hits) ** 0.5, 2, 6)), 0.4)
+    style: Any = {"markersize": size, "mew": edge, "rasterized": len(hits) > 5000}
+    (rings,) = ax.plot(x, y, "o", color=INK, mfc="none", zorder=5, **style)
+    entries.append((rings, f"{len(hits):,} {'within the radius' if by_radius else 'nearest'}"))
     grid = window.grid(400)
     distances = plane.distance(*grid, p)
     if distances.min() < reach < distances.max():

@@ -115,14 +115,19 @@ def delete(db: Database, ids: Sequence[int]) -> None:
     db.run(hot.delete_points(), [_json(ids)])
 
 
+def rows(db: Database, names: tuple[str, ...], by: str, wanted: Sequence[Any]) -> list[Any]:
+    """`select`, as a tuple for each row."""
+    return db.run(hot.select_points(names, by), [_json(wanted)])
+
+
 def select(db: Database, names: tuple[str, ...], by: str, wanted: Sequence[Any]) -> Columns:
     """The rows whose column `by` is among `wanted`, each once, in the order of their ids."""
-    return _columns(names, db.run(hot.select_points(names, by), [_json(wanted)]))
+    return _columns(names, rows(db, names, by, wanted))
 
 
 def cells(db: Database, name: str, ids: list[int]) -> dict[int, Any]:
     """One column of some rows, by their ids."""
-    return dict(db.run(hot.select_points(("id", name), "id"), [_json(ids)]))
+    return dict(rows(db, ("id", name), "id", ids))
 
 
 def span(db: Database) -> tuple[int, int]:

@@ -44,6 +44,8 @@ class Maintenance:
             dims=space.dims,
             axes=space.axes,
             metric=settings["metric"],
+            unit=settings["unit"],
+            crs=settings["crs"],
             scale=space.scale,
             dtype=settings["dtype"],
             split=settings["split"],

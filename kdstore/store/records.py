@@ -98,9 +98,7 @@ class RecordTable:
         return found
 
     def _fetch_names(self, keys: list[int]) -> dict[int, Any]:
-        rows = points.select(self._db, ("id", "name"), "id", keys)
-        if len(rows["id"]) != len(keys):
-            raise self.damaged("its index has a point that the points table lacks")
+        rows = self.find_keys(np.array(keys), ("id", "name"))
         return dict(zip(rows["id"], rows["name"], strict=True))
 
     def label_decoder(self, codes: Array) -> Decoder:
@@ -169,6 +167,13 @@ class RecordTable:
         by, held = self.id_column, self._session.settings["id_type"]
         names = names if by in names else (*names, by)
         return points.select(self._db, names, by, ids if kind == held else [])
+
+    def find_keys(self, keys: Array, names: tuple[str, ...]) -> Columns:
+        """The rows of points that the tree has, in the order of their distinct keys."""
+        rows = points.select(self._db, names, "id", keys.tolist())
+        if len(rows["id"]) != len(keys):
+            raise self.damaged("its index has a point that the points table lacks")
+        return rows
 
     def rows(self, ids: list[Any], kind: str | None, names: tuple[str, ...]) -> Columns:
         """One row for each id, in that order."""
@@ -275,6 +280,11 @@ class RecordTable:
         wanted, kind = arrays.ids_or_labels("id", ids, None)
         found = set(self.find(wanted, kind, ("id",))[self.id_column])
         return np.fromiter(map(found.__contains__, wanted), bool, len(wanted))
+
+    def ids(self) -> Array:
+        kind, column = self._session.settings["id_type"] or "int", self.id_column
+        pages = self.pages(("id",) if column == "id" else ("id", column))
+        return np.concatenate([item_array([], kind), *(item_array(p[column], kind) for p in pages)])
 
     def select(self, keys: Array) -> Records:
         """The points with these keys, in the order of the keys' values."""

@@ -384,6 +384,8 @@ class Info(TypedDict):
     dims: int
     axes: tuple[str, ...] | None
     metric: Metric
+    unit: str | None
+    crs: str | None
     scale: tuple[float, ...] | None
     dtype: DType
     split: Split

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from kdstore.kernels.layout import PointBatch
-from kdstore.storage import catalog, points
+from kdstore.storage import catalog
 from kdstore.store.records import RecordTable
 from kdstore.store.session import Session
 from kdstore.typing import Array
@@ -53,8 +53,6 @@ class TableSource:
             yield PointBatch(coords, np.array(rows["id"], np.int64), records.as_fields(rows))
 
     def tree_coords(self, keys: Array) -> Array:
-        rows = points.select(self._session.db, ("id", "coords"), "id", keys.tolist())
-        if len(rows["id"]) != len(keys):
-            raise self._records.damaged("its index has a point that the points table lacks")
+        rows = self._records.find_keys(keys, ("id", "coords"))
         coords = self._records.coords(rows)[keys.argsort().argsort()]
         return self._session.space.to_tree(coords)

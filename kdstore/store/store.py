@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any, Literal, Self, TypedDict, Unpack, cast, overload
+from typing import TYPE_CHECKING, Any, Literal, Self, TypedDict, TypeVar, Unpack, cast, overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,6 +22,7 @@ from kdstore.store.examples import ExampleTable
 from kdstore.store.extent import Extent
 from kdstore.store.fields import fresh_settings, indexed
 from kdstore.store.index import Index
+from kdstore.store.joining import Joined, Joiner, JoinRule
 from kdstore.store.maintenance import Maintenance
 from kdstore.store.records import RecordTable
 from kdstore.store.results import (
@@ -43,6 +44,7 @@ from kdstore.typing import (
     DType,
     FileColumns,
     FloatArray,
+    How,
     Id,
     IdArray,
     Ids,
@@ -65,17 +67,24 @@ from kdstore.typing import (
     Progress,
     Split,
     StrPath,
+    Table,
     Target,
+    Unit,
     Value,
     Values,
     Weights,
     Where,
 )
 
+if TYPE_CHECKING:
+    import pandas
+    import pyarrow
+
 LEAF_SIZE = 64
 PAGE_CACHE_SHARE = 4  # SQLite's own cache of pages is this many times smaller than cache_mb
 KEEP: Any = object()  # an argument of `update` that was not given
 
+AnyTable = TypeVar("AnyTable", bound=Table)
 BatchNeighbors = Neighbors[list[dict[str, Json]]]
 
 
@@ -86,6 +95,10 @@ class ResultOptions(TypedDict, total=False):
     where: Where
     include: Include
     workers: int | None
+
+
+def _given(absent: object, **parts: object) -> dict[str, object]:
+    return {name: part for name, part in parts.items() if part is not absent}
 
 
 class Store:
@@ -103,6 +116,7 @@ class Store:
         self._writer = Writer(session, records, index)
         self._searcher = Searcher(session, records, index)
         self._examples = ExampleTable(session, records, index, self._searcher)
+        self._joiner = Joiner(session, records, self._searcher)
         self._maintenance = Maintenance(session, records, index)
         self._read, self._write = session.read, session.write
 
@@ -175,8 +189,13 @@ class Store:
 
     @property
     def unit(self) -> str:
-        """The unit of distances and radii: "km" on a sphere, and otherwise none."""
-        return "km" if self.lat_lon else ""
+        """The unit of distances and radii on a sphere, and otherwise ""."""
+        return self._setting("unit") or ""
+
+    @property
+    def crs(self) -> str | None:
+        """The coordinate reference system of a store of projected points, if it is known."""
+        return self._setting("crs")
 
     @property
     def lat_lon(self) -> tuple[int, int] | None:
@@ -286,6 +305,19 @@ class Store:
             return self._read(self._records.get, arrays.settled(ids))
         return self._read(self._searcher.select, arrays.settled(ids), where)
 
+    @property
+    def ids(self) -> IdArray:
+        """Every id, in order (text ids: of arrival)."""
+        return self._session.read_once(self._records.ids)
+
+    def to_pandas(self, where: Where = None) -> "pandas.DataFrame":
+        """All the points, or those that match, as a DataFrame."""
+        return self.get(where=where).to_pandas()
+
+    def to_arrow(self, where: Where = None) -> "pyarrow.Table":
+        """All the points, or those that match, as an Arrow table."""
+        return self.get(where=where).to_arrow()
+
     def scan(self, *, where: Where = None, batch: int | None = None) -> Iterator[Records]:
         """The matching points, `batch` at a time, in the order of their ids (text ids: arrival).
 
@@ -333,9 +365,21 @@ class Store:
         `labels`, `values` and `meta` are one for all points or one for each. A known id is refused
         unless `replace`, which overwrites the whole record; of an id given twice, the last wins.
         """
-        parts = {"labels": labels, "values": values, "meta": meta}
-        given = {name: part for name, part in parts.items() if part is not None}
-        return self._write(lambda: self._writer.insert(points, given, ids, replace))
+        given = _given(None, labels=labels, values=values, meta=meta)
+        return self._write(lambda: self._writer.insert(points, given, ids, replace))[0]
+
+    def upsert(
+        self,
+        points: Point | Points,
+        labels: Label | Labels = None,
+        *,
+        ids: Id | Ids,
+        values: Value | Values = None,
+        meta: Meta | Metas | None = None,
+    ) -> int:
+        """`insert` with `replace`, which returns how many points were stored just so already."""
+        given = _given(None, labels=labels, values=values, meta=meta)
+        return self._write(lambda: self._writer.insert(points, given, ids, True))[1]
 
     def update(
         self,
@@ -351,8 +395,7 @@ class Store:
 
         One item applies to all. `meta` merges by key. None clears a key, a label or a value.
         """
-        parts = {"points": points, "labels": labels, "values": values, "meta": meta}
-        given = {name: part for name, part in parts.items() if part is not KEEP}
+        given = _given(KEEP, points=points, labels=labels, values=values, meta=meta)
         return self._write(lambda: self._writer.update(ids, where, given), flush=where is not None)
 
     def delete(
@@ -547,6 +590,51 @@ class Store:
         """Each pair of matching points at most `radius` apart, once, closest first."""
         options = SearchOptions(p, where, workers, match, include, arguments.radius(radius))
         return self._session.read_once(self._searcher.pairs, options)
+
+    def join(
+        self,
+        table: AnyTable,
+        k: int | None = 1,
+        *,
+        radius: float | None = None,
+        how: How = "left",
+        match: Match = None,
+        where: Where = None,
+        columns: Sequence[str] | None = None,
+        coords: str | Sequence[str] | None = None,
+        prefix: str = "nearest_",
+        p: float | None = None,
+        workers: int | None = None,
+    ) -> AnyTable:
+        """The table, with the id, distance, label, value and meta of each row's nearest point.
+
+        With k above 1, or None for all within `radius`, rows repeat and get a rank. `columns`
+        picks the meta keys. "left" keeps a row with no coordinates or no match; "inner" drops it.
+        """
+        from kdstore.store import frames
+
+        frame, rule = frames.as_frame(table), JoinRule(k, how, columns, prefix)
+        options = SearchOptions(p, where, workers, match, radius=radius)
+        return frames.extended(frame, self._read(self._joiner.join, table, coords, rule, options))
+
+    def join_points(
+        self,
+        points: Points,
+        k: int | None = 1,
+        *,
+        radius: float | None = None,
+        how: How = "left",
+        match: Match = None,
+        where: Where = None,
+        columns: Sequence[str] | None = None,
+        prefix: str = "nearest_",
+        p: float | None = None,
+        workers: int | None = None,
+    ) -> Joined:
+        """What `join` would add to a table of these points, of which those with a NaN find none."""
+        options = SearchOptions(p, where, workers, match, radius=radius)
+        rule = JoinRule(k, how, columns, prefix)
+        return self._read(self._joiner.join, points, None, rule, options)
 
     def explain(
         self,
@@ -923,6 +1011,8 @@ def create(
     id_type: IdType | type[int | str] | None = None,
     label_type: IdType | type[int | str] | None = None,
     index: Sequence[str] | Literal["auto"] | None = None,
+    unit: Unit | None = None,
+    crs: str | None = None,
     exist_ok: bool = False,
     cache_mb: float = 256,
     timeout: float = 30,
@@ -937,6 +1027,8 @@ def create(
         "leaf_size": leaf_size,
         "id_type": id_type,
         "label_type": label_type,
+        "unit": unit,
+        "crs": crs,
     }
     asked = arguments.settings(dims, metric, dtype, split, **optional)
     settings = {**asked, "leaf_size": asked["leaf_size"] or LEAF_SIZE}
@@ -944,7 +1036,10 @@ def create(
     asked["index"] = None if index is None else arguments.index(index)
     settings |= fresh_settings(arguments.index(asked["index"]))
     settings["thin"] = arguments.is_wide(asked["dims"], asked["dtype"])
-    settings["lat_lon"] = sphere_axes(asked["axes"]) if asked["metric"] == "haversine" else None
+    settings["lat_lon"] = None
+    if asked["metric"] == "haversine":
+        settings["lat_lon"] = sphere_axes(asked["axes"])
+        settings["unit"] = asked["unit"] or arguments.default_unit(asked["axes"])
     if arguments.path(path) == MEMORY:
         db = Database(MEMORY, timeout=timeout)
         files.initialize(db, settings)

@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 
 from kdstore.errors import DuplicateIdError, InputError, RowError
+from kdstore.metrics import find_lat_lon
 from kdstore.storage import catalog, points
 from kdstore.storage.points import HIGHEST_ID, Columns
 from kdstore.store.dictionary import item_array
 from kdstore.store.index import Index
 from kdstore.store.records import INDEXED, RecordTable
 from kdstore.store.session import Session
-from kdstore.store.validation import arrays, meta
+from kdstore.store.validation import arrays, geometry, meta
 from kdstore.store.validation.arguments import brief
 from kdstore.typing import Array, Where
 
@@ -36,8 +37,10 @@ class Writer:
     def __init__(self, session: Session, records: RecordTable, index: Index) -> None:
         self._session, self._db, self._records, self._index = session, session.db, records, index
 
-    def insert(self, coords: Any, given: Changes, ids: Any, replace: bool) -> Any:
+    def insert(self, coords: Any, given: Changes, ids: Any, replace: bool) -> tuple[Any, int]:
+        """Returns the ids, and how many of the points were stored just so already."""
         records, id_type = self._records, self._session.settings["id_type"]
+        self._adopt_crs(coords)
         coords, single = arrays.coordinates(coords, self._session.space)
         count = len(coords)
         named, kind = (None, "int") if ids is None else arrays.ids_or_labels("id", ids, count)
@@ -46,15 +49,21 @@ class Writer:
         if "meta" in given:
             columns["meta"], fields = self._encode_meta(meta.objects(given["meta"], count))
         if not count:
-            return item_array([], id_type or "int")
+            return item_array([], id_type or "int"), 0
         if named is None and id_type == "text":
             raise InputError("this store's ids are text, so it can't make them up. Give ids")
         self.fix_type("id", kind)
         given_ids = columns[records.id_column] = named or self._new_keys(count)
         known: dict[Any, int] = {}
+        returned, unchanged = given_ids[0] if single else item_array(given_ids, kind), 0
         if replace and ids is not None:
             last = dict(zip(given_ids, range(count), strict=True))
-            if len(last) < count:
+            same = self._stored_already(last, coords, columns)
+            unchanged = len(same)
+            if unchanged == len(last):
+                return returned, unchanged
+            if same or len(last) < count:
+                last = {id: row for id, row in last.items() if row not in same}
                 picks = list(last.values())
                 coords, columns = coords[picks], points.pick(columns, picks)
                 fields = None if fields is None else fields[picks]
@@ -70,7 +79,25 @@ class Writer:
                 else keys
             )
         self._add(coords, fields, columns, kind)
-        return given_ids[0] if single else item_array(given_ids, kind)
+        return returned, unchanged
+
+    def _stored_already(self, rows: dict[Any, int], coords: Array, columns: Columns) -> set[int]:
+        """Of the new row for each id, those that equal the stored one."""
+        by, nothing = self._records.id_column, [None] * len(coords)
+        names = by, "label", "value", "meta"
+        parts = (columns.get(name, nothing) for name in names)
+        new = list(zip(*parts, points.blobs(coords), strict=True))
+        stored = points.rows(self._db, (*names, "coords"), by, list(rows))
+        return {row for old in stored if new[row := rows[old[0]]] == old}
+
+    def _adopt_crs(self, coords: Any) -> None:
+        """A flat store takes the CRS of its first geometries, and reprojects later ones to it."""
+        space = self._session.space
+        if self._session.state.points or space.crs or space.mapped:
+            return
+        crs = geometry.crs_of(coords)
+        if crs not in (None, geometry.UNKNOWN) and not find_lat_lon(space.axes or ()):
+            self._session.change_settings(crs=crs)
 
     def _add(self, coords: Array, fields: Array | None, columns: Columns, kind: str | None) -> None:
         state, stamp, keys = self._session.state, self._session.tick(), columns["id"]
@@ -242,7 +269,7 @@ class Writer:
 
     def _encode_meta(self, objects: list[Any]) -> tuple[Sequence[str | None], Array]:
         """Meta as the table holds it, and as the tree does."""
-        texts, kinds = meta.encode(objects)
+        objects, texts, kinds = meta.encode(objects)
         first_seen = meta.first_seen(kinds, self._session.fields)
         self._session.add_fields(kinds)
         return texts, self._records.fields.admit(objects, first_seen)

@@ -64,5 +64,6 @@ def upgrade() -> None:
     held = {name: json.loads(value) for name, value in op.get_bind().execute(settings.select())}
     if held:
         added: dict[str, object] = {"lat_lon": lat_lon(held["metric"], held["axes"]), "thin": False}
-        added |= {"index": "auto", "carried": {}, "tree_columns": 2}
+        added |= {"index": "auto", "carried": {}, "tree_columns": 2, "crs": None}
+        added["unit"] = "km" if held["metric"] == "haversine" else None
         op.bulk_insert(settings, [{"name": k, "value": json.dumps(v)} for k, v in added.items()])

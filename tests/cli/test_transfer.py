@@ -68,7 +68,10 @@ def test_repeated_imports_report_their_counts(places):
         in kd("import s.db - --sync --dry-run", one).stderr
     )
     assert "1 added, 0 replaced, 1 skipped" in kd("import s.db - --skip-existing", one).stderr
-    assert "0 added, 2 replaced" in kd("import s.db - --replace", one).stderr
+    assert (
+        "0 added, 1 replaced, 0 skipped, 0 deleted, 1 unchanged"
+        in kd("import s.db - --replace", one).stderr
+    )
     kd("import s.db - --replace --skip-existing", one, code=2)
 
 

@@ -32,7 +32,8 @@ def stores(draw, form):
     """The arguments of `create`, and of `insert`."""
     spherical = [["lat", "lon"], ["Longitude", "Latitude"]]
     others = [1, 3, ["a", "b"], ["value", "x2"], ["2", "1"], ["Unnamed: 0", "kdstore"]]
-    dims = draw(st.sampled_from(spherical if form == "geojson" else spherical + others))
+    choices = {"geojson": spherical, "gpkg": spherical[:1]}.get(form, spherical + others)
+    dims = draw(st.sampled_from(choices))
     width = dims if isinstance(dims, int) else 2
     coordinate = st.floats(-90, 90) if dims in spherical else finite
     id_type, label_type = (draw(st.sampled_from(["int", "text"])) for _ in range(2))

@@ -148,3 +148,34 @@ def test_tuning_has_a_curve_for_each_weighting_and_marks_the_best(ax):
     *curves, star = (line.get_xydata().tolist() for line in ax.lines)
     assert curves[0] + curves[1] == [[row["k"], row["score"]] for row in tuning.scores]
     assert star == [[tuning.best["k"], tuning.score]]
+
+
+def test_any_field_colours_the_points_with_rare_classes_on_top(ax):
+    store, points = kdstore.create(":memory:", 2), np.random.default_rng(0).random((200, 2))
+    store.insert(points, meta=[{"kind": "$rare" if i < 3 else "usual", "n": i} for i in range(200)])
+    plot_store(ax, store, color="kind")
+    assert legend(ax) == [r"\$rare", "usual"]
+    assert sorted(dots(ax).get_offsets()[-3:].tolist()) == sorted(points[:3].tolist())
+    plot_store(other := Figure().subplots(), store, color="n")
+    assert other.figure.axes[1].get_xlim() == (0, 199)
+    with pytest.raises(InputError, match="regions show the label or the value"):
+        plot_store(ax, store, color="kind", regions=True)
+
+
+def test_neighbours_are_named_and_all_in_a_radius_are_marked(ax):
+    store, points = kdstore.create(":memory:", 2), np.random.default_rng(0).random((500, 2))
+    store.insert(points, meta=[{"name": f"p{i}"} for i in range(500)])
+    plot_store(ax, store, query=[0.5, 0.5], radius=0.3)
+    inside = store.within([0.5, 0.5], 0.3)
+    assert ax.texts[0].get_text() == f"p{inside.ids[0]}"
+    (rings,) = (line for line in ax.lines if line.get_marker() == "o")
+    assert rings.get_xydata().tolist() == inside.points.tolist()
+    assert f"{len(inside)} within the radius" in legend(ax)
+
+
+def test_a_wide_store_is_seen_on_its_principal_axes(ax):
+    points = np.zeros((50, 20))
+    points[:, 7], points[:, 13] = np.arange(50), np.resize([1, -1, -1, 1], 50)
+    plot_store(ax, filled(points, np.arange(50) // 25), query=points[3], regions=True)
+    assert ax.get_xlabel().startswith("principal axis 1")
+    np.testing.assert_allclose(np.array(positions(ax))[:, 0], np.arange(50) - 24.5, atol=0.01)

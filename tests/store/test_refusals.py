@@ -28,7 +28,7 @@ BAD_CALLS = {
     "ragged points": ("not a point of 2", lambda s: s.insert([[1, 2], [3]])),
     "text points": ("not a coordinate", lambda s: s.insert([["a", "b"]])),
     "complex points": ("not a coordinate", lambda s: s.insert(np.array([[1 + 2j, 0]]))),
-    "missing coordinate": ("not a coordinate", lambda s: s.insert([[1, None]])),
+    "missing coordinate": ("must be finite", lambda s: s.insert([[1, None]])),
     "coordinate past the limit": ("must be within", lambda s: s.insert([[0, 0], [1.1e150, 0]])),
     "integer past any float": ("not a coordinate", lambda s: s.insert([[10**400, 0]])),
     "too few labels": ("2 labels", lambda s: s.insert(TWO * 2, ["a", "b"])),
@@ -51,7 +51,7 @@ BAD_CALLS = {
         lambda s: s.insert(TWO, meta=[{}, {"a": object()}]),
     ),
     "meta with a number for a key": ("key 1 is not text", lambda s: s.insert(TWO, meta={1: "a"})),
-    "NaN in meta": ("not JSON compliant", lambda s: s.insert(TWO, meta={"a": math.nan})),
+    "NaN in a list": ("not JSON compliant", lambda s: s.insert(TWO, meta={"a": [math.nan]})),
     "NUL in meta": ("has a NUL", lambda s: s.insert(TWO, meta={"a": "b\0"})),
     "meta past 1 MiB": ("1 MiB", lambda s: s.insert(TWO, meta=[{}, {"a": "x" * 2**20}])),
     "update to NaN": (

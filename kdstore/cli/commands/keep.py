@@ -47,7 +47,7 @@ def export(store: Store, file: str | None, output: str | None, form: Any, where:
     path = file or output or "-"
     target: Any = path
     if path == "-" and sys.stdout.isatty():
-        if form in ("parquet", "npz"):
+        if form in ("parquet", "npz", "gpkg"):
             raise click.UsageError(f"{form} is not text; give a FILE to write it to.")
         target = _Terminal()
     elif path == "-":

@@ -9,7 +9,7 @@ import numpy as np
 from kdstore import Store
 from kdstore.cli import options
 from kdstore.cli.options import NUMBERS, PATH, POSITIVE, TARGET, WEIGHTS, ListOf, Options, StoreFile
-from kdstore.cli.output.formats import Chunk, write
+from kdstore.cli.output.formats import PLACES, Chunk, Output
 from kdstore.cli.output.image import ImageFile
 from kdstore.cli.output.reports import report_scores, report_tuning
 from kdstore.cli.output.terminal import counted, note, progress
@@ -17,6 +17,7 @@ from kdstore.cli.queries import (
     QueryBatch,
     QuerySource,
     coords_option,
+    keep_option,
     match_option,
     query_source,
     rows_at_once,
@@ -39,9 +40,16 @@ _target_option = click.option(
 @click.option("--proba", is_flag=True, help="Also give each class's share of the vote.")
 @options.where
 @options.workers
-@options.output_format
+@keep_option
+@options.output
 def classify(
-    store: Store, source: QuerySource, rule: Options, proba: bool, form: str, **search: Any
+    store: Store,
+    source: QuerySource,
+    rule: Options,
+    proba: bool,
+    keep_columns: bool,
+    out: Output,
+    **search: Any,
 ) -> None:
     """Predict each query's label by the vote of its neighbours.
 
@@ -52,20 +60,21 @@ def classify(
     """
     classes = store.classes if proba else np.empty(0)
 
-    def answer(queries: QueryBatch) -> Iterator[Chunk]:
+    def answer(queries: QueryBatch) -> Iterator[Any]:
         voting: Options = {**rule, **search, "match": queries.match}
-        chunk = queries.columns() | {"label": store.classify(queries.points, **voting)}
+        chunk: Chunk = {"label": store.classify(queries.points, **voting)}
         if proba:
-            chunk |= _shares(classes, store.proba(queries.points, **voting), form)
-        yield chunk
+            chunk |= _shares(classes, store.proba(queries.points, **voting), out.form)
+        yield queries.with_answers(chunk, "predicted_")
 
-    write(source.answers(store, answer, rows_at_once(store.dims + len(classes))), form)
+    source = source.keeping(out) if keep_columns else source
+    out.write(source.answers(store, answer, rows_at_once(store.dims + len(classes))))
 
 
 def _shares(classes: Any, shares: Any, form: str) -> Chunk:
-    """CSV has a column for every class. The others name just the classes that got a vote."""
+    """Flat formats have a column for every class. Others name the classes that got a vote."""
     names = [str(label) for label in classes.tolist()]
-    if form == "csv":
+    if form in ("csv", "parquet", "gpkg"):
         return {f"p({name})": column for name, column in zip(names, shares.T, strict=True)}
     voted: list[dict[str, float]] = [{} for _ in shares]
     rows, places = np.nonzero(shares)
@@ -84,8 +93,11 @@ def _shares(classes: Any, shares: Any, form: str) -> Chunk:
 @options.voting
 @options.where
 @options.workers
-@options.output_format
-def regress(store: Store, source: QuerySource, rule: Options, form: str, **search: Any) -> None:
+@keep_option
+@options.output
+def regress(
+    store: Store, source: QuerySource, rule: Options, keep_columns: bool, out: Output, **search: Any
+) -> None:
     """Predict each query's value as the mean of its neighbours'.
 
     \b
@@ -93,11 +105,12 @@ def regress(store: Store, source: QuerySource, rule: Options, form: str, **searc
       kdstore regress wine.db bottles.csv -k 10 --weights distance
     """
 
-    def answer(queries: QueryBatch) -> Iterator[Chunk]:
+    def answer(queries: QueryBatch) -> Iterator[Any]:
         values = store.regress(queries.points, match=queries.match, **rule, **search)
-        yield queries.columns() | {"value": values}
+        yield queries.with_answers({"value": values}, "predicted_")
 
-    write(source.answers(store, answer, rows_at_once(store.dims)), form)
+    source = source.keeping(out) if keep_columns else source
+    out.write(source.answers(store, answer, rows_at_once(store.dims)))
 
 
 @click.command()
@@ -210,8 +223,8 @@ def evaluate(
 @click.option("--limit", type=POSITIVE, metavar="N", help="Only the worst N.")
 @options.where
 @options.workers
-@options.output_format
-def suspects(store: Store, rule: Options, limit: int | None, form: str, **search: Any) -> None:
+@options.output
+def suspects(store: Store, rule: Options, limit: int | None, out: Output, **search: Any) -> None:
     """List the points whose neighbours vote for another label, worst first.
 
     --where chooses the points to examine; every labelled point votes.
@@ -224,7 +237,9 @@ def suspects(store: Store, rule: Options, limit: int | None, form: str, **search
         found = store.suspects(**rule, **search, progress=report)
     columns: Chunk = {"id": found.ids, "label": found.labels}
     columns |= {"suggested": found.suggested, "share": found.shares}
-    write([{name: column[:limit] for name, column in columns.items()}], form)
+    if out.has_places:
+        columns[PLACES] = store.get(found.ids[:limit]).points
+    out.write([{name: column[:limit] for name, column in columns.items()}])
     note(f"found {counted(len(found), 'suspect')}")
 
 

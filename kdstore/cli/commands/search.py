@@ -1,24 +1,31 @@
-"""The verbs that find points: nearest, neighbors, within, count, box, get and pairs."""
+"""The verbs that find points: nearest, neighbors, within, count, join, box, get and pairs."""
 
 from collections.abc import Iterator
-from itertools import chain, pairwise
+from itertools import chain
 from typing import Any
 
 import click
 import numpy as np
-from click.core import ParameterSource
 
-from kdstore import Store
+from kdstore import InputError, Store
 from kdstore.cli import options
-from kdstore.cli.options import POSITIVE, Options
-from kdstore.cli.output.formats import Chunk, write
+from kdstore.cli.options import PATH, POSITIVE, Options
+from kdstore.cli.output.formats import PLACES, Chunk, Output
 from kdstore.cli.output.points import PointColumns
 from kdstore.cli.output.terminal import emit
 from kdstore.cli.parsing import parse_ids, parse_point
-from kdstore.cli.queries import QueryBatch, QuerySource, query_source, rows_at_once
+from kdstore.cli.queries import (
+    QueryBatch,
+    QuerySource,
+    coords_option,
+    keep_option,
+    match_option,
+    query_source,
+    rows_at_once,
+)
 from kdstore.typing import Where
 
-_RADIUS_HELP = "The greatest distance, inclusive: km in a haversine store."
+_RADIUS_HELP = "The greatest distance, inclusive, in the store's unit: km by default on a sphere."
 _radius_option = click.option(
     "-r", "--radius", type=float, required=True, metavar="R", help=_RADIUS_HELP
 )
@@ -41,10 +48,10 @@ _detail_options = options.group(
 @options.where
 @options.p
 @options.workers
-@options.output_format
+@options.output
 @_detail_options
 def nearest(
-    store: Store, source: QuerySource, k: int, form: str, detail: Options, **search: Any
+    store: Store, source: QuerySource, k: int, out: Output, detail: Options, **search: Any
 ) -> None:
     """Find the k points nearest to each query.
 
@@ -55,14 +62,14 @@ def nearest(
       kdstore nearest places.db --point -22.57,17.08 -k 3 --where 'population>=100000'
       kdstore nearest places.db queries.csv -k 3 --format jsonl
     """
-    columns = PointColumns(store, form, **detail)
+    columns = PointColumns(out, **detail)
 
     def answer(queries: QueryBatch) -> Iterator[Chunk]:
         found = store.nearest(queries.points, k, match=queries.match, **search)
         yield columns.of_neighbors(found, queries.columns())
 
     rows = rows_at_once(columns.width) // max(min(k, len(store)), 1)
-    write(source.answers(store, answer, max(rows, 1)), form, store.unit)
+    out.write(source.answers(store, answer, max(rows, 1)))
 
 
 @click.command()
@@ -78,14 +85,14 @@ def nearest(
 )
 @options.p
 @options.workers
-@options.output_format
+@options.output
 @_detail_options
 def neighbors(
     store: Store,
     ids: tuple[str],
     k: int,
     match: tuple[str],
-    form: str,
+    out: Output,
     detail: Options,
     **search: Any,
 ) -> None:
@@ -98,7 +105,7 @@ def neighbors(
     keys = parse_ids(ids, store)
     found = store.neighbors(keys, k, match=match or None, **search)
     queries = {"query": np.arange(len(keys)), "query_id": np.array(keys, object)}
-    write([PointColumns(store, form, **detail).of_neighbors(found, queries)], form, store.unit)
+    out.write([PointColumns(out, **detail).of_neighbors(found, queries)])
 
 
 @click.command()
@@ -109,14 +116,14 @@ def neighbors(
 @options.where
 @options.p
 @options.workers
-@options.output_format
+@options.output
 @_detail_options
 def within(
     store: Store,
     source: QuerySource,
     radius: float,
     limit: int | None,
-    form: str,
+    out: Output,
     detail: Options,
     **search: Any,
 ) -> None:
@@ -126,7 +133,7 @@ def within(
     Example:
       kdstore within places.db --point 48.86,2.29 --radius 50
     """
-    columns = PointColumns(store, form, **detail)
+    columns = PointColumns(out, **detail)
     rows = rows_at_once(columns.width)
 
     def answer(queries: QueryBatch) -> Iterator[Chunk]:
@@ -134,25 +141,29 @@ def within(
         sizes = np.full(len(queries.points), min(limit or rows, rows))
         if limit is None and len(sizes) > 1:
             sizes = store.count(queries.points, radius, match=queries.match, **search)
-        cuts = (np.flatnonzero(np.diff(np.cumsum(sizes) // rows)) + 1).tolist()
-        for start, stop in pairwise([0, *cuts, len(sizes)]):
-            run = queries.take(slice(start, stop))
+        for run in queries.runs(sizes, rows):
             found = store.within(run.points, radius, limit=limit, match=run.match, **search)
             yield columns.of_neighbors(found, run.columns())
 
-    write(source.answers(store, answer, max(rows // (limit or 1), 1)), form, store.unit)
+    out.write(source.answers(store, answer, max(rows // (limit or 1), 1)))
 
 
 @click.command()
 @options.store_snapshot
 @query_source
 @click.option("-r", "--radius", type=float, metavar="R", help=_RADIUS_HELP)
+@keep_option
 @options.where
 @options.p
 @options.workers
-@options.output_format
+@options.output
 def count(
-    store: Store, source: QuerySource, radius: float | None, form: str, **search: Any
+    store: Store,
+    source: QuerySource,
+    radius: float | None,
+    keep_columns: bool,
+    out: Output,
+    **search: Any,
 ) -> None:
     """Count the points within a distance of each query.
 
@@ -166,17 +177,86 @@ def count(
     if radius is None and (source.file is not None or source.point is not None or source.match):
         raise click.UsageError("counting around a query needs --radius.")
 
-    def answer(queries: QueryBatch) -> Iterator[Chunk]:
+    def answer(queries: QueryBatch) -> Iterator[Any]:
         assert radius is not None
         counts = store.count(queries.points, radius, match=queries.match, **search)
-        yield queries.columns() | {"count": counts}
+        yield queries.with_answers({"count": counts}, "nearby_")
 
+    if keep_columns:
+        source = source.keeping(out)
     if radius is not None:
-        write(source.answers(store, answer, rows_at_once(store.dims)), form)
-    elif click.get_current_context().get_parameter_source("form") is ParameterSource.DEFAULT:
-        emit(f"{store.size(search['where'])}\n")
+        out.write(source.answers(store, answer, rows_at_once(store.dims)))
+    elif out.has_places:
+        raise click.UsageError("one number has no place; give a query and --radius.")
+    elif out.path or options.is_given("form"):
+        out.write([{"count": [store.size(search["where"])]}])
     else:
-        write([{"count": [store.size(search["where"])]}], form)
+        emit(f"{store.size(search['where'])}\n")
+
+
+@click.command()
+@options.store_snapshot
+@click.argument("file", type=PATH)
+@click.option("-k", "--k", type=POSITIVE, metavar="N", help="Points for each row.  [default: 1]")
+@click.option("--all", "all_", is_flag=True, help="All the points within --radius.")
+@click.option("-r", "--radius", type=float, metavar="R", help=_RADIUS_HELP)
+@click.option(
+    "--how",
+    type=click.Choice(["left", "inner"]),
+    default="left",
+    help="inner drops the rows that find nothing.  [default: left]",
+)
+@match_option
+@options.where
+@click.option("--columns", metavar="KEY,...|none", help="The meta keys to add.  [default: all]")
+@click.option("--prefix", default="nearest_", show_default=True, help="Of the added columns.")
+@options.p
+@options.workers
+@options.output
+@coords_option
+@options.reading
+def join(
+    store: Store,
+    file: str,
+    k: int | None,
+    all_: bool,
+    match: tuple[str, ...],
+    columns: str | None,
+    coords: str | None,
+    out: Output,
+    reading: Options,
+    **rule: Any,
+) -> None:
+    """Add the nearest point to each row of a table.
+
+    FILE's own cells come out as they went in. With -k or --all, rows repeat and get a rank.
+
+    \b
+    Example:
+      kdstore join places.db queries.csv --radius 100 --match country --columns name
+      kdstore join places.db queries.csv -k 3 -o nearby.geojson
+    """
+    if all_ and (k or rule["radius"] is None):
+        raise click.UsageError("--all goes with --radius, and in place of -k.")
+    if columns is not None:
+        rule["columns"] = [] if columns == "none" else [key.strip() for key in columns.split(",")]
+    rule["k"] = None if all_ else k or 1
+    added = store.join_points(np.empty((0, store.dims)), **rule).columns  # checks the options
+    rows = rows_at_once(store.dims + 4 * len(added))
+
+    def answer(queries: QueryBatch) -> Iterator[Any]:
+        assert queries.own
+        if taken := added.keys() & queries.own.names:
+            raise InputError(f"{file} has a column {min(taken)!r} already. Give another --prefix")
+        sizes = np.full(len(queries.points), min(k or 1, len(store)))
+        if all_:
+            search = {name: rule[name] for name in ("radius", "where", "p", "workers")}
+            sizes = store.count(np.nan_to_num(queries.points, nan=1), match=queries.match, **search)
+        for run in queries.runs(sizes, rows + 1):
+            yield run.extended(*store.join_points(run.points, match=run.match, **rule))
+
+    source = QuerySource(file, None, reading, {"coords": coords}, match, gaps=True)
+    out.write(source.keeping(out).answers(store, answer, rows))
 
 
 @click.command()
@@ -184,9 +264,9 @@ def count(
 @click.option("--low", required=True, metavar="X,Y,...", help="The least value on each axis.")
 @click.option("--high", required=True, metavar="X,Y,...", help="The greatest value on each axis.")
 @options.where
-@options.output_format
+@options.output
 @_detail_options
-def box(store: Store, low: str, high: str, where: Where, form: str, detail: Options) -> None:
+def box(store: Store, low: str, high: str, where: Where, out: Output, detail: Options) -> None:
     """Find the points in a box, bounds included.
 
     A box from longitude 170 to -170 crosses the antimeridian.
@@ -197,16 +277,16 @@ def box(store: Store, low: str, high: str, where: Where, form: str, detail: Opti
     """
     corners = parse_point(low, store, "--low"), parse_point(high, store, "--high")
     found = store.in_box(*corners, where=where)
-    write([PointColumns(store, form, **{"with_coords": True} | detail).of_records(found)], form)
+    out.write([PointColumns(out, **{"with_coords": True} | detail).of_records(found)])
 
 
 @click.command()
 @options.store_snapshot
 @click.argument("ids", nargs=-1, metavar="[ID]...")
 @options.where
-@options.output_format
+@options.output
 @_detail_options
-def get(store: Store, ids: tuple[str], where: Where, form: str, detail: Options) -> None:
+def get(store: Store, ids: tuple[str], where: Where, out: Output, detail: Options) -> None:
     """Show points, by id or by --where.
 
     \b
@@ -219,8 +299,8 @@ def get(store: Store, ids: tuple[str], where: Where, form: str, detail: Options)
     rest = iter(store.scan(where=where) if where else ())
     # With no match, the lookup of no ids still gives the output its heading.
     found = chain([next(rest, None) or store.get(parse_ids(ids, store))], rest)
-    columns = PointColumns(store, form, **{"with_coords": True} | detail)
-    write(map(columns.of_records, found), form)
+    columns = PointColumns(out, **{"with_coords": True} | detail)
+    out.write(map(columns.of_records, found))
 
 
 @click.command()
@@ -230,8 +310,8 @@ def get(store: Store, ids: tuple[str], where: Where, form: str, detail: Options)
 @options.where
 @options.p
 @options.workers
-@options.output_format
-def pairs(store: Store, radius: float, limit: int | None, form: str, **search: Any) -> None:
+@options.output
+def pairs(store: Store, radius: float, limit: int | None, out: Output, **search: Any) -> None:
     """List each pair of close points once, closest first.
 
     \b
@@ -240,11 +320,13 @@ def pairs(store: Store, radius: float, limit: int | None, form: str, **search: A
     """
     found = store.pairs(radius, **search)
     ids, labels, distances = found.ids[:limit], found.labels[:limit], found.distances[:limit]
-    columns = {"id_a": ids[:, 0], "id_b": ids[:, 1], "distance": distances}
+    columns: Chunk = {"id_a": ids[:, 0], "id_b": ids[:, 1], "distance": distances}
     columns |= {"label_a": labels[:, 0], "label_b": labels[:, 1]}
+    if out.has_places:
+        columns[PLACES] = store.get(ids[:, 0]).points
     step = rows_at_once(len(columns))
     chunks = (
         {name: column[start : start + step] for name, column in columns.items()}
         for start in range(0, max(len(ids), 1), step)
     )
-    write(chunks, form, store.unit)
+    out.write(chunks)

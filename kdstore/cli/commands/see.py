@@ -7,8 +7,8 @@ import click
 
 from kdstore import Store
 from kdstore.cli import options
-from kdstore.cli.options import FORMATS, NUMBERS, PATH, POSITIVE, TARGET, Options
-from kdstore.cli.output.formats import as_columns, write, write_object
+from kdstore.cli.options import FORMATS, NUMBERS, PATH, POSITIVE, Options
+from kdstore.cli.output.formats import Output, as_columns, write, write_object
 from kdstore.cli.output.image import DEFAULT_SIZE, IMAGE_FORMATS, ImageFile
 from kdstore.cli.output.points import PointColumns
 from kdstore.cli.output.reports import as_flags, spell_infinity
@@ -92,7 +92,9 @@ def explain(
     explained = store.explain(parse_point(point, store), k, p=p, where=where)
     if form == "text":
         emit_lines([*str(explained).split("\n"), ""])
-        answer = PointColumns(store, "table").of_neighbors(explained.neighbors, queries={})
+        answer = PointColumns(Output(store, "table", None)).of_neighbors(
+            explained.neighbors, queries={}
+        )
         write([answer], "table", store.unit)
     else:
         write([as_columns(explained.steps, _STEP_FIELDS)], form, store.unit)
@@ -146,12 +148,17 @@ def _size(ctx: click.Context, param: click.Parameter, text: str) -> list[int]:
 @click.option(
     "-o", "--output", required=True, type=PATH, metavar="IMAGE", help=", ".join(IMAGE_FORMATS)
 )
-@click.option("--axes", metavar="X,Y", help="By name, or by number from 1.  [default: 1,2]")
+@click.option(
+    "--axes",
+    metavar="X,Y",
+    help="By name, or by number from 1.  [default: 1,2, or the principal axes of 8 or more]",
+)
 @click.option(
     "--window", type=NUMBERS, metavar="LEFT,RIGHT,BOTTOM,TOP", help="The part of the plane to show."
 )
 @options.where
-@click.option("--color", type=TARGET, help="[default: label, if there is one]")
+@click.option("--color", metavar="FIELD", help="[default: label, if there is one]")
+@click.option("--names", metavar="FIELD", help="Beside the neighbours.  [default: name, or id]")
 @click.option(
     "--splits",
     type=click.IntRange(0, 12),

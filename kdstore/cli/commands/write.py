@@ -83,9 +83,10 @@ def import_(
 ) -> None:
     """Add the rows of a file, making the store if there is none.
 
-    FILE is CSV or other delimited text, .xlsx, JSON Lines, JSON, GeoJSON, Parquet, .npy or .npz;
-    it may be gzipped, and - is stdin. Every row is stored, or none. The store remembers the
-    columns, so later imports need no flags. "none" gives a role to no column.
+    FILE is CSV or other delimited text, .xlsx, JSON Lines, JSON, GeoJSON, Parquet or a folder of
+    it, .npy, .npz, word vectors, GeoPackage, a shapefile, FlatGeobuf, GPX, KML, LAS or PLY. It may
+    be gzipped, and - is stdin. Every row is stored, or none. The store remembers the columns, so
+    later imports need no flags. "none" gives a role to no column.
 
     \b
     Example:
@@ -115,6 +116,7 @@ def import_(
     note(
         f"{'dry run, nothing changed: ' * dry_run}{done.added:,} added, "
         f"{done.replaced:,} replaced, {done.skipped:,} skipped, {done.deleted:,} deleted"
+        f"{f', {done.unchanged:,} unchanged' if done.unchanged else ''}"
         f"{left_out(done.bad_rows)}; {store_file.path} {'would have' if dry_run else 'has'} "
         f"{counted(done.points, 'point')}"
     )

@@ -1,42 +1,66 @@
-"""Results on stdout: named columns, a chunk at a time, as a table, CSV, JSON or JSON Lines."""
+"""Results, on stdout or in a file: named columns, a chunk at a time."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
-from kdstore import files
+from kdstore import Store, files
 from kdstore.cli.output.table import TextTable
-from kdstore.cli.output.terminal import emit
+from kdstore.cli.output.terminal import emit, note
 
 Chunk = dict[str, Any]
 """Columns by name, each an array or a list."""
 
+PLACES = "\0places"  # no column has this name
 _MEASURED = frozenset({"distance", "share", "accuracy", "rmse", "precision", "recall"})
 
 
-def write(chunks: Iterable[Chunk], form: str, unit: str = "") -> None:
+def write(chunks: Iterable["Chunk | files.ResultChunk"], form: str, unit: str = "") -> None:
     """Write chunks that all have the same columns. Tables head distances with `unit`."""
+    results = map(as_result, chunks)
+    if form != "table":
+        for text in files.result_text(results, form):
+            emit(text)
+        return
     table = None
-    begun = False
-    for chunk in chunks:
-        names, columns = list(chunk), list(chunk.values())
-        if form == "csv":
-            emit(("" if begun else files.csv_header(names)) + files.csv_rows(columns))
-            begun = True
-        elif form == "jsonl":
-            emit(files.jsonl_rows(names, columns))
-        elif form == "json":
-            if objects := files.json_objects(names, columns):
-                emit((",\n" if begun else "[\n") + ",\n".join(objects))
-                begun = True
+    for names, columns, *_ in results:
+        table = table or TextTable([_heading(name, unit) for name in names])
+        rounded = [name.removeprefix("nearest_") in _MEASURED for name in names]
+        emit(table.lines(list(map(files.plain_cells, columns)), rounded))
+
+
+def as_result(chunk: "Chunk | files.ResultChunk") -> "files.ResultChunk":
+    """A chunk as `kdstore.files` takes it. The key PLACES holds no column, but each row's place."""
+    if not isinstance(chunk, dict):
+        return chunk
+    columns = {name: cells for name, cells in chunk.items() if name != PLACES}
+    return files.ResultChunk(list(columns), list(columns.values()), chunk.get(PLACES))
+
+
+class Output(NamedTuple):
+    """Where a query verb's result goes: to stdout, or with a `path` to that file."""
+
+    store: Store
+    form: str
+    path: str | None
+
+    @property
+    def has_places(self) -> bool:
+        """Whether the format needs a place for each row."""
+        return self.form in ("geojson", "gpkg")
+
+    def write(self, chunks: Iterable["Chunk | files.ResultChunk"]) -> None:
+        """Write the whole result."""
+        if self.path is None:
+            write(chunks, self.form, self.store.unit)
         else:
-            table = table or TextTable([_heading(name, unit) for name in names])
-            emit(table.lines(columns, rounded=[name in _MEASURED for name in names]))
-    if form == "json":
-        emit("\n]\n" if begun else "[]\n")
+            files.save_result(map(as_result, chunks), self.store, self.path, self.form)
+            note(f"wrote {self.path}")
 
 
 def _heading(name: str, unit: str) -> str:
-    return f"{name} ({unit})" if unit and name in ("distance", "radius") else name
+    return (
+        f"{name} ({unit})" if unit and name in ("distance", "nearest_distance", "radius") else name
+    )
 
 
 def write_object(value: dict[str, Any]) -> None:

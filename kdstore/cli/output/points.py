@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from kdstore import NeighborLists, Neighbors, Records, Store
-from kdstore.cli.output.formats import Chunk
+from kdstore import NeighborLists, Neighbors, Records
+from kdstore.cli.output.formats import PLACES, Chunk, Output
 
 _MOST_AXES_IN_A_TABLE = 4
 _OWN_COLUMNS = frozenset({"query", "query_id", "rank", "id", "distance", "label", "value"})
@@ -13,8 +13,9 @@ class PointColumns:
     """Which columns show a store's points. Only JSON nests `point` and `meta`."""
 
     def __init__(
-        self, store: Store, form: str, with_coords: bool | None = None, with_meta: bool = True
+        self, out: Output, with_coords: bool | None = None, with_meta: bool = True
     ) -> None:
+        store, form, self._places = out.store, out.form, out.has_places
         self._nested = form in ("json", "jsonl")
         self._label = self._nested or store.labelled > 0
         self._value = self._nested or store.valued > 0
@@ -22,8 +23,8 @@ class PointColumns:
             with_coords = self._nested or (form == "table" and store.dims <= _MOST_AXES_IN_A_TABLE)
         self._coords, self._meta = with_coords, with_meta
         taken = set(_OWN_COLUMNS)
-        self._axes = [_claim_name(name, "point.", taken) for name in store.axis_names]
-        self._keys = {_claim_name(key, "meta.", taken): key for key in store.fields}
+        self._axes = [claim_name(name, "point.", taken) for name in store.axis_names]
+        self._keys = {claim_name(key, "meta.", taken): key for key in store.fields}
         self.width = len(_OWN_COLUMNS) + store.dims * with_coords + len(self._keys) * with_meta
 
     def of_records(self, records: Records) -> Chunk:
@@ -39,7 +40,7 @@ class PointColumns:
 
     def _contents(self, found: Records | Neighbors) -> Chunk:
         """Points and meta cost a read of the file, so they are touched only if they are shown."""
-        chunk: Chunk = {}
+        chunk: Chunk = {PLACES: found.points} if self._places else {}
         if self._label:
             chunk["label"] = found.labels
         if self._value:
@@ -56,7 +57,7 @@ class PointColumns:
         return chunk
 
 
-def _claim_name(name: str, prefix: str, taken: set[str]) -> str:
+def claim_name(name: str, prefix: str, taken: set[str]) -> str:
     """A column name that is free, so that a meta key called `rank` can't hide the rank."""
     while name in taken:
         name = prefix + name

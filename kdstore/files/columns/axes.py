@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from itertools import product
 from typing import TYPE_CHECKING, Any
 
-from kdstore.metrics import find_lat_lon, sphere_axes
+from kdstore.metrics import find_lat_lon, north_east, sphere_axes
 from kdstore.store.validation.tables import fold
 
 if TYPE_CHECKING:
@@ -50,18 +50,13 @@ def axis_order(
         return list(map(theirs.index, ours))
     if store.dims != 2:
         return None
-    in_file = _exported_lat_lon(exported) or _named_north_east(names)
+    in_file = _exported_lat_lon(exported) or north_east(names)
     if in_file is None and exported.get("metric") == "haversine":
         in_file = 0, 1
     # On a flat store with the axes x and y, the order that a user states is not overruled.
-    in_store = lat_lon_of(store) or (None if stated else _named_north_east(store.axes))
+    in_store = lat_lon_of(store) or (None if stated else north_east(store.axes))
     return [1, 0] if in_file and in_store and in_file != in_store else None
 
 
 def _exported_lat_lon(exported: Mapping[str, Any]) -> tuple[int, int] | None:
     return next((pair for pair in ((0, 1), (1, 0)) if exported.get("lat_lon") == list(pair)), None)
-
-
-def _named_north_east(names: Sequence[str] | None) -> tuple[int, int] | None:
-    """Which of two axes goes north and which east, if their names say so in either order."""
-    return sphere_axes(names) if names and sphere_axes(names) != sphere_axes(names[::-1]) else None

@@ -1,7 +1,7 @@
 """Read the cells that a row can be refused for: coordinates, value, id and label."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -12,7 +12,7 @@ from kdstore.files.columns.axes import lat_lon_columns
 from kdstore.files.columns.keys import integer_key, join_keys, read_keys
 from kdstore.files.columns.numbers import Numbers, is_missing, plain_int
 from kdstore.files.columns.roles import ColumnRoles
-from kdstore.files.messages import BadRow, FileError, listed, shown
+from kdstore.files.messages import FileError, listed, shown
 from kdstore.files.table import Cells, Chunk, InputTable, as_list
 
 _TOTAL = re.compile(r"\s*((grand |sub-?)?totals?|sum(me)?|gesamt)\s*:?\s*", re.IGNORECASE)
@@ -23,7 +23,7 @@ class RowRules(NamedTuple):
 
     key_types: Mapping[str, str | None]  # of "id" and "label", if the store has fixed them
     latitude: int | None  # that axis of the file's points, if there is one
-    needs_coords: bool
+    is_gap: Callable[[Any], bool]  # whether a cell may stand where a coordinate is missing
     needs_id: bool
 
 
@@ -63,15 +63,9 @@ class RowChecker:
             faults[len(chunk.lines) - 1] = "this is a row of totals, not a point"
         if not faults:
             return chunk, converted
-        bad_rows = [BadRow(int(chunk.lines[row]), cause) for row, cause in faults.items()]
-        good = [row for row in range(len(chunk.lines)) if row not in faults]
-        columns = [
-            cells[good] if isinstance(cells, np.ndarray) else [cells[row] for row in good]
-            for cells in chunk.columns
-        ]
-        chunk = Chunk(columns, chunk.lines[good], [*chunk.bad_rows, *bad_rows])
+        chunk = chunk.without(faults)
         # Converted again, so that a row that was left out has no say in a column's type.
-        return chunk, self._convert(chunk, {}) if good else None
+        return chunk, self._convert(chunk, {}) if len(chunk.lines) else None
 
     def _convert(self, chunk: Chunk, faults: dict[int, str]) -> Converted:
         keyed = {"id": self._roles.id, "label": self._roles.label}
@@ -101,7 +95,9 @@ class RowChecker:
             owners = [column for column in coords for _ in range(widths.get(column, 1))]
             for row, axis in np.argwhere(bad).tolist():
                 cell = as_list(chunk.columns[owners[axis]][row : row + 1])[0]
-                if row not in faults and (self._rules.needs_coords or cell not in ("", None)):
+                if isinstance(cell, list) and all(map(is_missing, cell)):
+                    cell = None
+                if row not in faults and not self._rules.is_gap(cell):
                     faults[row] = self._bad_coordinate(owners[axis], cell, points[row, axis])
         return points
 
@@ -121,7 +117,7 @@ class RowChecker:
                 f"{name} has {shown(cell)}, but a latitude is within -90 and 90 "
                 "(are latitude and longitude swapped? --coords sets their order)"
             )
-        if column in widths:
+        if column in widths and cell is not None:
             return f"{name} has {shown(cell)}, not {widths[column]} finite numbers"
         cause = f"{name} {self._numbers.complaint(cell)}"
         if not self._roles.guessed or not isinstance(cell, str) or is_missing(cell):
@@ -178,7 +174,7 @@ class RowChecker:
             last = points[-1]
             adds_up = np.isclose(self._sums - last, last, rtol=1e-3, atol=0) & (last != 0)
         for column, cells in enumerate(chunk.columns):
-            if _TOTAL.fullmatch(cells[-1]):
+            if column not in self._table.converted and _TOTAL.fullmatch(cells[-1]):
                 counted = column not in self._roles.label and len(cells) > 2
                 counted = counted and None not in map(plain_int, cells[:-1])
                 return counted or bool(adds_up.any()) or not np.isfinite(last).all()

@@ -127,7 +127,7 @@ class MetaColumn:
             self._separators.add("")
 
     def _see_typed(self, cells: list[Any]) -> None:
-        types = set(map(type, cells))
+        types = {type(cell) for cell in cells if cell == cell}
         self._kinds |= {_KINDS.get(found, "other") for found in types - {type(None)}}
         if float in types:
             self._see_numbers([cell for cell in cells if type(cell) is float and cell == cell])

@@ -16,12 +16,15 @@ from kdstore.errors import InputError
 from kdstore.files.messages import shown
 from kdstore.files.table import Cells
 
-MISSING_WORDS = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none", "-"})
+MISSING_WORDS = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none", "-", "?", "\\n"})
 INT64 = range(-(2**63), 2**63)
 _PLAIN_INT = re.compile(r"0|-?[1-9][0-9]{0,18}")
 # No leading zeros, and no plus before a whole number: those are postcodes and phone numbers.
 _FRACTION = re.compile(
     r"[+-]?(?:(?:0|[1-9][0-9]*)(?:\.[0-9]*|(?=[eE]))|\.[0-9]+)([eE][+-]?[0-9]+)?"
+)
+_SEXAGESIMAL = re.compile(
+    r"""\s*[+\u2212-]?\d+[:°hd ] ?\d\d?[:'\u2032m ] ?[\d.]*["\u2033s]? ?[NSEW]?"""
 )
 _LONG_INT = re.compile(r",-?[0-9]{19,},")
 _MARKED = re.compile(r"\0\s*[+\u2212-]?([0-9]*)([.,])([0-9]+)([eE][+-]?[0-9]+)?\s*(?=\0)")
@@ -92,7 +95,7 @@ class Numbers:
         sure: Counter[str] = Counter()
         seen = set()
         for column in columns:
-            text = "\0".join(["", *column, ""])
+            text = "" if isinstance(column, np.ndarray) else "\0".join(["", *column, ""])
             if "." in text or "," in text:
                 for whole, mark, fraction, exponent in (
                     found.groups() for found in islice(_MARKED.finditer(text), 200)
@@ -107,7 +110,7 @@ class Numbers:
 
     def floats(self, columns: Sequence[Cells], textual: bool) -> NDArray[Any]:
         """The columns side by side, with NaN for each cell that isn't a number."""
-        if textual:
+        if textual and not any(isinstance(column, np.ndarray) for column in columns):
             count = len(columns) * len(columns[0])
             numbers = _json_numbers(",".join(map(self._joined, columns)), count)
             if numbers is not None:
@@ -171,6 +174,11 @@ class Numbers:
         """What is wrong with a cell that gave no finite number."""
         if cell is None or (isinstance(cell, str) and not cell.strip()):
             return "is empty"
+        if isinstance(cell, str) and _SEXAGESIMAL.fullmatch(cell):
+            return (
+                f"has {shown(cell)}, which is sexagesimal. Convert it to decimal degrees, and "
+                "multiply hours by 15; Astropy's Angle does both"
+            )
         found = _MARKED.match(f"\0{cell}\0") if isinstance(cell, str) else None
         if found and self.mark is None and found[2] == ",":
             return (

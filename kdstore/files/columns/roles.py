@@ -15,7 +15,7 @@ from kdstore.files.messages import FileError, listed, shown
 from kdstore.files.options import Columns
 from kdstore.files.table import NUMBER_LIKE, SETTINGS_KEY, InputTable
 from kdstore.metrics import default_axes, find_lat_lon
-from kdstore.store.validation.tables import fold
+from kdstore.store.validation.tables import VECTOR_NAMES, fold
 
 if TYPE_CHECKING:
     from kdstore import Store
@@ -28,7 +28,6 @@ _NAMES_OF_ROLE = {
     "meta": ("meta",),
 }
 _ROLE_NAMES = {name for names in _NAMES_OF_ROLE.values() for name in names}
-_VECTOR_NAMES = ("point", "points", "vector", "embedding")
 # What pandas and Dask call an index that has no name.
 _UNNAMED_INDEX = re.compile(r"Unnamed: 0(\.\d+)?|__index_level_\d+__|__null_dask_index__")
 _ROW_NAMES_KEY = "row"
@@ -76,9 +75,14 @@ def export_axes(store: "Store") -> Sequence[str]:
     return store.axis_names if len(usable) == store.dims else default_axes(store.dims)
 
 
+def axis_spellings(store: "Store", remembered: Mapping[str, Any]) -> list[Sequence[str]]:
+    """Each list of names that a file may have for the store's axes."""
+    return [remembered.get("coords") or (), export_axes(store), store.axes or ()]
+
+
 def is_plain_name(name: str) -> bool:
     """Whether a column with this name is read back as the meta key of that name."""
-    is_special = fold(name) in (*_ROLE_NAMES, *_VECTOR_NAMES, SETTINGS_KEY, "")
+    is_special = fold(name) in (*_ROLE_NAMES, *VECTOR_NAMES, SETTINGS_KEY, "")
     return _fits_header(name) and not is_special and not _UNNAMED_INDEX.fullmatch(name)
 
 
@@ -153,10 +157,7 @@ class _Assignment:
         return column
 
     def _store_axes(self) -> list[Sequence[str]]:
-        """Each list of names that a file may have for the store's axes."""
-        if (store := self._store) is None:
-            return []
-        return [self._remembered.get("coords") or (), export_axes(store), store.axes or ()]
+        return [] if self._store is None else axis_spellings(self._store, self._remembered)
 
     def _take_known_coords(self) -> bool:
         """Returns whether they were found by the store's names, and so are in its order."""
@@ -167,7 +168,7 @@ class _Assignment:
             return not table.widths
         if isinstance(exported := table.settings.get("columns"), list):
             self._take("coords", names.find_all(list(map(str, exported))))
-        for name in _VECTOR_NAMES:
+        for name in VECTOR_NAMES:
             if (column := names.find(name)) is not None and column in table.widths:
                 self._take("coords", [column])
         if self._store is not None and lat_lon_of(self._store):
@@ -223,14 +224,21 @@ class _Assignment:
         dims = sum(table.widths.get(column, 1) for column in coords)
         exported = {} if stated else table.settings
         names = None
-        if exported:
+        if table.axes and coords == table.hints.get("coords"):
+            names, exported, stated = list(table.axes), {}, False
+        elif exported:
             axes = exported.get("axes")
             names = list(map(str, axes)) if isinstance(axes, list) and len(axes) == dims else None
         elif any(table.names) and not table.widths.keys() & coords:
             names = table.titles(coords)
             self._names.find_all(names)  # refuses a repeated name
         if store is None:
-            if names and not stated and not exported and find_lat_lon(names) == (1, 0):
+            if (
+                len(coords) == 2
+                and not (stated or exported)
+                and find_lat_lon(names or ()) == (1, 0)
+            ):
+                assert names
                 coords.reverse()
                 names.reverse()
             return {"dims": dims, "axes": new_axes(names, exported)}

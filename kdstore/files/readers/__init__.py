@@ -2,19 +2,20 @@
 
 A reader is a function from a `Content` and a `ReadRequest` to an `InputTable`. It puts bad rows in
 its chunks, and refuses a whole file by raising `FileError`. To add one, name it in `_READERS` and
-in `options.ReadFormat`, and say in `_format_of` how its files are recognised.
+in `options.ReadFormat`, and say in `signatures` how its files are recognised.
 """
 
 import importlib
 import os
-import re
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
+from typing import Any
 
 from kdstore.errors import InputError
 from kdstore.files.messages import FileError
 from kdstore.files.options import READ_FORMATS, Progress, Source
+from kdstore.files.readers import signatures
 from kdstore.files.readers.content import Content
 from kdstore.files.readers.request import ReadRequest
 from kdstore.files.table import InputTable
@@ -25,15 +26,10 @@ _READERS = {
     "parquet": ("parquet", "read_parquet"),
     "npy": ("arrays", "read_npy"),
     "npz": ("arrays", "read_npz"),
+    "las": ("clouds", "read_las"),
+    "ply": ("clouds", "read_ply"),
+    **dict.fromkeys(signatures.GIS_DRIVERS, ("gis", "read_gis")),
     **dict.fromkeys(["text", "csv", "json", "jsonl", "geojson"], ("text", "read_text")),
-}
-# How the files start that are known, and would be misread as tables.
-_NOT_READ = {
-    rb"SQLite format 3\0": "an SQLite file, not a table. To copy a store, export it first",
-    rb"\xd0\xcf\x11\xe0": "an old or encrypted Excel file. Save it as plain .xlsx or CSV",
-    rb"\x80[\x02-\x05]": "a Python pickle, which is never loaded, as that can run code",
-    rb"ply\s+(format|comment)\s": "a PLY file. Save its vertices as .xyz or CSV",
-    rb"[CN]*OFF\s+\d+ +\d+ +\d": "an OFF mesh. Save its vertices as .xyz or CSV",
 }
 
 
@@ -45,18 +41,28 @@ def read_table(source: Source, request: ReadRequest, progress: Progress) -> Iter
         raise InputError(f"there is no format {stated!r}; use one of {', '.join(READ_FORMATS)}")
     named = request._replace(note=lambda text: request.note(f"{name}: {text}"))
     try:
-        with closing(Content(source, name, progress)) as content:
-            for start, what in _NOT_READ.items():
-                if re.match(start, content.head):
-                    raise FileError(f"it is {what}")
-            module, function = _READERS[stated or _format_of(content)]
-            read = getattr(importlib.import_module(f"{__name__}.{module}"), function)
-            yield replace(read(content, named), source=name)
+        if not isinstance(source, str | os.PathLike) and hasattr(source, "columns"):
+            yield replace(_reader("arrow", "read_in_memory")(source), source=name)
+        elif isinstance(source, str | os.PathLike) and os.path.isdir(source):
+            yield replace(_reader("parquet", "read_folder")(name), source=name)
+        else:
+            with closing(Content(source, name, progress)) as content:
+                signatures.refuse_known(content.head)
+                form: Any = stated or _format_of(content)
+                if form != "text":
+                    named = named._replace(options=replace(request.options, format=form))
+                yield replace(_reader(*_READERS[form])(content, named), source=name)
     except FileError as error:
         raise InputError(error.message(name)) from None
 
 
+def _reader(module: str, function: str) -> Any:
+    return getattr(importlib.import_module(f"{__name__}.{module}"), function)
+
+
 def _name_of(source: Source) -> str:
+    if hasattr(source, "columns"):
+        return "the table"
     path = source if isinstance(source, str | os.PathLike) else getattr(source, "name", None)
     if path == "-":
         return "stdin"
@@ -66,8 +72,5 @@ def _name_of(source: Source) -> str:
 def _format_of(content: Content) -> str:
     """Content decides the format, since stdin has no name."""
     if content.head.startswith(b"PK\x03\x04"):
-        members = content.archive().namelist()
-        return "npz" if all(name.endswith(".npy") for name in members) else "xlsx"
-    if content.head.startswith(b"\x93NUMPY"):
-        return "npy"
-    return "parquet" if content.head.startswith(b"PAR1\x15") else "text"
+        return signatures.format_of_zip(content.archive().namelist())
+    return signatures.format_of_start(content.head) or "text"

@@ -9,13 +9,14 @@ import tempfile
 import zipfile
 import zlib
 from collections.abc import Callable
-from contextlib import ExitStack, closing
+from contextlib import AbstractContextManager, ExitStack, closing
+from pathlib import Path
 from typing import IO, Any
 
 from kdstore.errors import NotFoundError
 from kdstore.files.limits import MAX_EXPANSION, ExpansionLimit, too_packed
 from kdstore.files.messages import FileError
-from kdstore.files.options import Progress, Source, ignore
+from kdstore.files.options import Progress, ignore
 from kdstore.files.spool import Spool
 from kdstore.storage.files import refuse_open_store
 
@@ -48,8 +49,8 @@ class Content:
     It owns the files that are opened or made to read them.
     """
 
-    def __init__(self, source: Source, name: str, progress: Progress) -> None:
-        self.name = name
+    def __init__(self, source: Any, name: str, progress: Progress) -> None:
+        self.name, self.has_path = name, isinstance(source, str | os.PathLike) and source != "-"
         with ExitStack() as self._owned:
             file, size = self._open(source)
             self._seekable = None if size is None else file
@@ -58,7 +59,7 @@ class Content:
             if self.stream.peek()[:2] == b"\x1f\x8b":
                 self._seekable = None
                 self.stream = _gunzip(self.stream)
-            self.head = self.stream.peek()[:64]
+            self.head = self.stream.peek()[: 1 << 14]
             self._owned = self._owned.pop_all()
 
     def close(self) -> None:
@@ -78,6 +79,14 @@ class Content:
         copy.seek(0)
         return copy
 
+    def own(self, opened: AbstractContextManager[Any]) -> Any:
+        """Enter a context that lasts as long as the content."""
+        return self._owned.enter_context(opened)
+
+    def folder(self) -> Path:
+        """A private folder that lasts as long as the content."""
+        return Path(self.own(tempfile.TemporaryDirectory(prefix="kdstore-")))
+
     def spool(self) -> Spool[Any]:
         """A spool that lasts as long as the content."""
         return self._owned.enter_context(closing(Spool()))
@@ -96,7 +105,7 @@ class Content:
         limit.add(sum(member.file_size for member in archive.infolist()))
         return archive
 
-    def _open(self, source: Source) -> tuple[IO[bytes], int | None]:
+    def _open(self, source: Any) -> tuple[IO[bytes], int | None]:
         """The open file, and its size if it is a regular one."""
         if not isinstance(source, str | os.PathLike):
             return source, None

@@ -28,6 +28,7 @@ _UNQUOTED_DELIMITERS = ("\t", _WHITESPACE)  # whose files are often written with
 _DELIMITER_WORDS = {"tab": "\t", "\\t": "\t", "space": _WHITESPACE}
 _SEP_LINE = re.compile(r'"?sep=(.)"?[,;\t]*\s*', re.IGNORECASE)
 _QUOTED = r'"(?<![^,;|\s]")(?:[^"]++|"")*+(?:"|\Z)'
+_ONE_POINT = re.compile(r"\[[^\[\],]*\]|(?i:POINT ?[ZM]* ?\([^(),]*\))")
 _SNIFFED_CHARS = 8_000
 _FEW_QUOTES = 200
 
@@ -87,6 +88,8 @@ def _find_delimiter(sample: list[str]) -> str:
     lines = [line.strip(" \r\n") for line in lines if line.strip() and not line.startswith("#")]
     body = lines[len(lines) // 3 :][-20:]  # past any title
     marks = [mark for mark in "\t;|," if 2 * sum(mark in line for line in body) > len(body)]
+    if any(map(_ONE_POINT.fullmatch, body)):  # its spaces split nothing
+        return ","
     if not marks or (marks == ["\t"] and all(map(_is_padded, body))):
         return _WHITESPACE
     # A real delimiter is in the header too, as often as in the rows.

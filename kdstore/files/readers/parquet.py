@@ -1,73 +1,94 @@
 """Read Parquet, a batch of rows at a time."""
 
-import datetime as dt
-import math
+import os
+import re
 from collections.abc import Iterator
-from decimal import Decimal
+from pathlib import Path
 from typing import IO, Any
-
-import numpy as np
+from urllib import parse
 
 from kdstore.errors import require
+from kdstore.files.columns.numbers import plain_int
 from kdstore.files.limits import ExpansionLimit, check_width
-from kdstore.files.messages import FileError
-from kdstore.files.readers.arrays import times
+from kdstore.files.messages import FileError, shown
+from kdstore.files.readers.arrow import ERRORS, from_batches
 from kdstore.files.readers.content import Content
-from kdstore.files.readers.json_records import parse_json
 from kdstore.files.readers.request import ReadRequest
-from kdstore.files.table import SETTINGS_KEY, Cells, Chunk, InputTable, rows_per_chunk
+from kdstore.files.table import SETTINGS_KEY, InputTable, rows_per_chunk
+from kdstore.storage.files import refuse_open_store
+from kdstore.store.validation import geometry
 
 arrow, parquet = require("pyarrow", "parquet"), require("pyarrow.parquet", "parquet")
-_ERRORS = (arrow.ArrowException, OSError, ValueError, OverflowError, LookupError, TypeError)
 _NUMBER_BYTES = 8
+_REMEDY = "write it again with no dictionary encoding or compression"
 
 
 def read_parquet(content: Content, request: ReadRequest) -> InputTable:
-    """The table in a Parquet file. A column of lists of numbers is a vector."""
-    limit = content.expansion_limit("write it again with no dictionary encoding or compression")
+    """The table in a Parquet file."""
     try:
         file = parquet.ParquetFile(content.seekable(), buffer_size=1 << 20)
-        schema, rows = file.schema_arrow, file.metadata.num_rows
-        check_width(len(schema))
-        size = _expanded_size(content.seekable(), file.metadata, limit)
-        lists = [i for i, field in enumerate(schema) if _is_number_list(field.type)]
-        first = next(file.iter_batches(1), None) if lists else None
-        widths = {i: len(first[i][0].as_py() or ()) for i in lists} if first else {}
-        settings = parse_json((schema.metadata or {}).get(SETTINGS_KEY.encode(), b"{}").decode())
-        indexes = (schema.pandas_metadata or {}).get("index_columns", [])
-        ranges = _range_indexes(indexes, rows, schema.names)
-    except _ERRORS as error:
+        check_width(len(file.schema_arrow))
+        step = _batch_rows(content.seekable(), file.metadata, content.expansion_limit(_REMEDY))
+    except ERRORS as error:
         raise FileError(f"it can't be read as Parquet: {error}") from None
-
-    def chunks() -> Iterator[Chunk]:
-        done = 0
-        try:
-            for batch in file.iter_batches(rows_per_chunk(size // _NUMBER_BYTES // max(1, rows))):
-                numbers = np.arange(done, done + len(batch))
-                counted = [index.start + index.step * numbers for index in ranges.values()]
-                yield Chunk([*map(_cells, batch.columns), *counted], numbers + 1)
-                done += len(batch)
-        except _ERRORS as error:
-            raise FileError(f"it can't be read as Parquet: {error}", done + 1, "row") from None
-
-    names = [*schema.names, *ranges]
-    return InputTable(
-        [name.strip() for name in names],
-        chunks(),
-        widths=widths,
-        indexes=frozenset(i for i, name in enumerate(names) if name in indexes or name in ranges),
-        settings=settings if isinstance(settings, dict) else {},
-    )
+    schema, notes = file.schema_arrow, file.schema_arrow.metadata or {}
+    if SETTINGS_KEY.encode() in notes and b"geo" in notes and schema.names[-1] == "geometry":
+        schema = schema.remove(len(schema) - 1)  # in an export, it only repeats the axes
+        batches = file.iter_batches(step, columns=schema.names)
+    else:
+        batches = file.iter_batches(step)
+    return from_batches(schema, batches, file.metadata.num_rows, "Parquet")
 
 
-def _range_indexes(indexes: list[Any], rows: int, taken: list[str]) -> dict[str, range]:
-    """Pandas writes an index of evenly spaced integers as a range, and not as a column."""
-    named = {
-        str(index["name"]): range(index["start"], index["stop"], index["step"])
-        for index in indexes
-        if isinstance(index, dict) and index["name"] not in (None, *taken)
-    }
-    return {name: numbers for name, numbers in named.items() if len(numbers) == rows}
+def read_folder(folder: str) -> InputTable:
+    """The Parquet files under a folder, in the order of their names. `key=value` is a column."""
+    datasets = require("pyarrow.dataset", "parquet")
+    found = (path.relative_to(folder) for path in Path(folder).rglob("*") if path.is_file())
+    names = [name for name in found if not any(part[0] in "._" for part in name.parts)]
+    paths = [str(Path(folder, name).absolute()) for name in sorted(names, key=_natural)]
+    if not paths or (odd := [n for n in names if n.suffix.lower() not in (".parquet", ".pq", "")]):
+        what = f"holds {shown(str(odd[0]))}" if paths else "is empty"
+        raise FileError(f"it is a folder that {what}. Only a folder of Parquet files can be read")
+    limit, steps, schemas = ExpansionLimit(sum(map(os.path.getsize, paths)), _REMEDY), [], []
+    try:
+        for path in paths:
+            refuse_open_store(path)
+            with open(path, "rb") as file:
+                described = parquet.ParquetFile(file)
+                steps.append(_batch_rows(file, described.metadata, limit))
+                schemas.append(described.schema_arrow)
+        if len(set(map(geometry.in_arrow, schemas))) > 1:
+            raise FileError("its files differ in their geometry's column or CRS. Import each alone")
+        schema = arrow.unify_schemas(schemas, promote_options="permissive")
+        folders = [parse.unquote(part) for name in names for part in name.parts[:-1]]
+        keys = _partition_keys([part.split("=", 1) for part in folders if "=" in part], schema)
+        schema = arrow.unify_schemas([schema, keys])
+        hive, base = datasets.partitioning(keys, flavor="hive"), str(Path(folder).absolute())
+        dataset = datasets.dataset(paths, schema, partitioning=hive, partition_base_dir=base)
+    except ERRORS as error:
+        raise FileError(f"it can't be read as a folder of Parquet files: {error}") from None
+    batches = dataset.to_batches(batch_size=min(steps), batch_readahead=1, fragment_readahead=1)
+    return from_batches(schema, batches, -1, "Parquet")
+
+
+def _partition_keys(pairs: list[list[str]], held: Any) -> Any:
+    """The schema of the keys in folders' names. Left to Arrow, the postcode 01234 would be 1234."""
+    kinds = {}
+    for key, value in pairs:
+        if value != "__HIVE_DEFAULT_PARTITION__" and plain_int(value) is None:
+            kinds[key] = arrow.string()
+        kinds.setdefault(key, arrow.int64())
+    return arrow.schema([held.field(k) if k in held.names else (k, kinds[k]) for k in kinds])
+
+
+def _natural(path: Path) -> list[Any]:
+    """A key that sorts part.2 before part.10."""
+    return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d+)", str(path)))]
+
+
+def _batch_rows(source: IO[bytes], metadata: Any, limit: ExpansionLimit) -> int:
+    size = _expanded_size(source, metadata, limit)
+    return rows_per_chunk(size // _NUMBER_BYTES // max(1, metadata.num_rows))
 
 
 def _expanded_size(source: IO[bytes], metadata: Any, limit: ExpansionLimit) -> int:
@@ -98,8 +119,9 @@ def _repeated_text(
         yield from (batch.nbytes for batch in file.iter_batches(rows, columns=[path]))
     elif "DICTIONARY" in encodings:
         file = parquet.ParquetFile(source, metadata=metadata, read_dictionary=[path])
-        for batch in file.iter_batches(columns=[path]):
-            yield sum(map(_decoded_size, batch.columns))
+        for group in range(metadata.num_row_groups):  # each batch would copy the dictionary
+            columns = file.read_row_group(group, [path]).columns
+            yield sum(_decoded_size(part) for column in columns for part in column.chunks)
 
 
 def _decoded_size(array: Any) -> int:
@@ -109,42 +131,3 @@ def _decoded_size(array: Any) -> int:
     if arrow.types.is_struct(array.type):
         return sum(map(_decoded_size, array.flatten()))
     return _decoded_size(array.values) if hasattr(array, "values") else array.nbytes
-
-
-def _is_number(kind: Any) -> bool:
-    return bool(arrow.types.is_integer(kind) or arrow.types.is_floating(kind))
-
-
-def _is_number_list(kind: Any) -> bool:
-    return hasattr(kind, "value_field") and _is_number(kind.value_type)
-
-
-def _cells(column: Any) -> Cells:
-    kind = column.type
-    if _is_number(kind) and (not column.null_count or kind == arrow.float32()):
-        return column.to_numpy(zero_copy_only=False)
-    if arrow.types.is_timestamp(kind):
-        instants = column.to_numpy(zero_copy_only=False)
-        whole = arrow.array(instants.astype("M8[us]"), arrow.timestamp("us", kind.tz))
-        return times(instants, whole.to_pylist())
-    cells = column.to_pylist()
-    if set(map(type, cells)) <= {str, int, float, bool, type(None)}:
-        return cells
-    return list(map(_plain, cells))
-
-
-def _plain(value: Any) -> Any:
-    """A value as one that meta can hold."""
-    if isinstance(value, dict):
-        return {key: _plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return list(map(_plain, value))
-    if isinstance(value, float):
-        return None if math.isnan(value) else value
-    if isinstance(value, Decimal):
-        return int(value) if value == int(value) else float(value)
-    if isinstance(value, dt.timedelta):
-        return f"PT{value.total_seconds()!r}S".replace(".0S", "S")
-    if isinstance(value, bytes):
-        return value.hex()
-    return value if isinstance(value, str | int | dt.date | None) else str(value)

@@ -8,6 +8,7 @@ from kdstore.files.readers.decoding import decode
 from kdstore.files.readers.delimited import read_delimited
 from kdstore.files.readers.json_records import read_json, read_json_lines
 from kdstore.files.readers.request import ReadRequest
+from kdstore.files.readers.word_vectors import has_count_line, read_word_vectors
 from kdstore.files.table import InputTable
 
 _JSON_SUFFIXES = {"json": "json", "geojson": "json", "jsonl": "jsonl", "ndjson": "jsonl"}
@@ -21,6 +22,8 @@ def read_text(content: Content, request: ReadRequest) -> InputTable:
     start = next(pieces, "")
     pieces = chain([start], pieces)
     form = request.options.format or _text_format(start, content.name)
+    if form == "csv" and has_count_line(start) and not request.options.skip_lines:
+        return read_word_vectors(start, pieces)
     if form == "csv":
         return read_delimited(pieces, request)
     read = read_json_lines if form == "jsonl" else read_json

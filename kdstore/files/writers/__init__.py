@@ -9,7 +9,14 @@ from collections.abc import Callable
 from typing import IO, Any
 
 # Each format's module, which has `write_<format>`. It is imported on demand, as readers are.
-WRITERS = {"csv": "lines", "jsonl": "lines", "geojson": "lines", "parquet": "parquet", "npz": "npz"}
+WRITERS = {
+    "csv": "lines",
+    "jsonl": "lines",
+    "geojson": "lines",
+    "parquet": "parquet",
+    "gpkg": "parquet",
+    "npz": "npz",
+}
 
 
 def writer(form: str) -> Callable[[Any, IO[bytes]], None]:

@@ -1,12 +1,14 @@
 """The export formats that have one line of text for each point: CSV, JSON Lines and GeoJSON."""
 
+from collections.abc import Iterable, Sequence
 from typing import IO, Any
 
-from kdstore.errors import InputError
-from kdstore.files.columns.axes import lat_lon_of
+import numpy as np
+
 from kdstore.files.columns.roles import export_axes
 from kdstore.files.table import SETTINGS_KEY
 from kdstore.files.writers.export import Export
+from kdstore.files.writers.places import Places
 from kdstore.files.writers.text import csv_header, csv_rows, json_objects, jsonl_rows, to_json
 
 
@@ -33,25 +35,39 @@ def write_jsonl(export: Export, out: IO[bytes]) -> None:
 
 def write_geojson(export: Export, out: IO[bytes]) -> None:
     """A collection of point features."""
-    lat_lon = lat_lon_of(export.store)
-    if lat_lon is None:
-        raise InputError(
-            "GeoJSON holds latitudes and longitudes, which this store's axes are not; "
-            "export to jsonl, csv, parquet or npz"
-        )
+    places = Places(export.store)
+    places.require("geojson")
     flat = export.flat_columns(["lat", "lon", "type"], "geojson")
-    settings = export.settings(lat_lon=lat_lon)
-    out.write(f'{{"type":"FeatureCollection","{SETTINGS_KEY}":{settings},"features":['.encode())
-    template = '{"type":"Feature","id":%s,"geometry":%s,"properties":%s}'
-    for count, records in enumerate(export.batches()):
-        geometry: list[Any] = [["Point"] * len(records), records.points[:, lat_lon[::-1]]]
-        properties = flat.cells(records, nested=True)
-        features = zip(
-            map(to_json, records.ids.tolist()),
-            json_objects(["type", "coordinates"], geometry),
-            json_objects(flat.names, properties) if properties else ["{}"] * len(records),
-            strict=True,
+    parts = (
+        geojson_features(
+            records.points[:, places.axes],
+            flat.names,
+            flat.cells(records, nested=True),
+            records.ids,
         )
-        out.write(b",\n" if count else b"\n")
-        out.write(",\n".join(map(template.__mod__, features)).encode())
+        for records in export.batches()
+    )
+    settings = export.settings(lat_lon=places.axes[::-1])
+    write_features(parts, out, f'"{SETTINGS_KEY}":{settings},')
+
+
+def geojson_features(
+    lon_lat: Any, names: Sequence[str], columns: Sequence[Any], ids: Any = None
+) -> list[str]:
+    """The text of a feature for each row. A place with a NaN has no geometry."""
+    count = len(lon_lat)
+    shapes = json_objects(["type", "coordinates"], [["Point"] * count, lon_lat])
+    for row in np.isnan(lon_lat).any(axis=1).nonzero()[0].tolist():
+        shapes[row] = "null"
+    keys = [""] * count if ids is None else [f'"id":{to_json(id)},' for id in ids.tolist()]
+    properties = json_objects(names, columns) if columns else ["{}"] * count
+    template = '{"type":"Feature",%s"geometry":%s,"properties":%s}'
+    return list(map(template.__mod__, zip(keys, shapes, properties, strict=True)))
+
+
+def write_features(parts: Iterable[list[str]], out: IO[bytes], members: str = "") -> None:
+    """A collection of features, after the text of any other members."""
+    out.write(f'{{"type":"FeatureCollection",{members}"features":['.encode())
+    for count, features in enumerate(filter(None, parts)):
+        out.write((b",\n" if count else b"\n") + ",\n".join(features).encode())
     out.write(b"\n]}\n")

@@ -1,5 +1,6 @@
-"""Export to Parquet."""
+"""Export to Parquet, which is GeoParquet for a store of places, and to GeoPackage."""
 
+from collections.abc import Iterator, Sequence
 from typing import IO, Any
 
 import numpy as np
@@ -8,15 +9,39 @@ from kdstore.errors import require
 from kdstore.files.columns.roles import export_axes
 from kdstore.files.table import SETTINGS_KEY
 from kdstore.files.writers.export import Export
+from kdstore.files.writers.places import Places
 
 _GROUP_TEXT = 1 << 19
 
 
 def write_parquet(export: Export, out: IO[bytes]) -> None:
     """A column for each axis and meta key, with the settings in the file's metadata."""
-    arrow, parquet = require("pyarrow", "parquet"), require("pyarrow.parquet", "parquet")
-    store, axes = export.store, export_axes(export.store)
-    flat = export.flat_columns(axes, "parquet")
+    axes, places = export_axes(export.store), Places(export.store)
+    has_geometry = places.exist and "geometry" not in axes
+    schema, batches = _as_arrow(export, axes, places if has_geometry else None)
+    notes = {SETTINGS_KEY: export.settings(columns=axes)}
+    if has_geometry:
+        notes["geo"] = places.geoparquet("geometry")
+    parquet = require("pyarrow.parquet", "parquet")
+    # With dictionaries, repeated text could pack more tightly than an import allows.
+    with parquet.ParquetWriter(out, schema.with_metadata(notes), use_dictionary=False) as writer:
+        for batch in batches:
+            writer.write_batch(batch)
+
+
+def write_gpkg(export: Export, out: IO[bytes]) -> None:
+    """A layer of points, with a column for each meta key."""
+    places = Places(export.store)
+    places.require("gpkg")
+    places.write_geopackage(*_as_arrow(export, (), places), out, {SETTINGS_KEY: export.settings()})
+
+
+def _as_arrow(
+    export: Export, axes: Sequence[str], places: Places | None
+) -> tuple[Any, Iterator[Any]]:
+    """The schema and batches of the records, with columns for `axes`, and any geometry last."""
+    arrow, store = require("pyarrow", "parquet"), export.store
+    flat = export.flat_columns([*axes, *(("geometry", "geom", "fid") if places else ())], "parquet")
     types = {int: arrow.int64(), float: arrow.float64(), bool: arrow.bool_(), str: arrow.string()}
     kinds: dict[str, type] = {
         "id": str if store.id_type == "text" else int,
@@ -26,22 +51,25 @@ def write_parquet(export: Export, out: IO[bytes]) -> None:
         **dict.fromkeys(axes, float),
         **flat.meta.plain,
     }
-    schema = arrow.schema(
-        [(name, types[kinds[name]]) for name in ("id", *axes, *flat.names)],
-        metadata={SETTINGS_KEY: export.settings(columns=axes)},
-    )
-    # With dictionaries, repeated text could pack more tightly than an import allows.
-    with parquet.ParquetWriter(out, schema, use_dictionary=False) as writer:
+    fields = [(name, types[kinds[name]]) for name in ("id", *axes, *flat.names)]
+    schema = arrow.schema([*fields, ("geometry", arrow.binary())] if places else fields)
+
+    def batches() -> Iterator[Any]:
         for records in export.batches():
-            points = np.ascontiguousarray(records.points.T, dtype=np.float64)
+            points = np.ascontiguousarray(records.points.T[: len(axes)], dtype=np.float64)
             columns = [records.ids, *points, *flat.cells(records)]
             step = _group_rows(columns)
             for start in range(0, len(records), step):
+                part = slice(start, start + step)
                 arrays = [
-                    arrow.array(column[start : start + step], kind, from_pandas=True)  # NaN is null
-                    for column, kind in zip(columns, schema.types, strict=True)
+                    arrow.array(column[part], kind, from_pandas=True)  # NaN is null
+                    for column, (_, kind) in zip(columns, fields, strict=True)
                 ]
-                writer.write_batch(arrow.record_batch(arrays, schema=schema))
+                if places:
+                    arrays.append(places.wkb(records.points[part]))
+                yield arrow.record_batch(arrays, schema=schema)
+
+    return schema, batches()
 
 
 def _group_rows(columns: list[Any]) -> int:

@@ -130,17 +130,24 @@ def settings(dims: Any, metric: Any, dtype: Any, split: Any, **optional: Any) ->
     """The arguments of `create`, as they are stored. Those left open stay None."""
     dims, axes = _axes(dims)
     if metric is None:
-        metric = "haversine" if metrics.find_lat_lon(axes or ()) else "euclidean"
+        is_sphere = metrics.find_lat_lon(axes or ()) or metrics.is_sky(axes or ())
+        metric = "haversine" if is_sphere else "euclidean"
     if choice("metric", metric, metrics.METRICS) == "haversine" and dims != 2:
         raise InputError(f"haversine needs 2 axes, latitude and longitude, not {dims}")
     if isinstance(dtype, np.dtype | type):
         dtype = np.dtype(dtype).name
-    leaf_size = optional["leaf_size"]
+    leaf_size, unit, crs = optional["leaf_size"], optional["unit"], optional["crs"]
+    if unit is not None and metric != "haversine":
+        raise InputError(f"unit is for haversine, and the metric is {metric}. Leave it out")
+    if crs is not None and (not isinstance(crs, str) or metric == "haversine"):
+        raise InputError("crs is text such as 'EPSG:27700', for a store of projected points")
     return {
         "dims": dims,
         "axes": axes,
         "metric": metric,
         "scale": scale(optional["scale"], dims, metric),
+        "unit": None if unit is None else choice("unit", unit, metrics.RADII),
+        "crs": crs,
         "dtype": choice("dtype", dtype, DTYPES),
         "split": choice("split", split, SPLITS),
         "leaf_size": None if leaf_size is None else count("leaf_size", leaf_size, 1, MAX_LEAF_SIZE),
@@ -159,13 +166,18 @@ def refuse_other_settings(asked: dict[str, Any], held: dict[str, Any], path: str
             )
 
 
+def default_unit(axes: list[str] | None) -> str:
+    """The unit of a haversine store that was given none."""
+    return "deg" if metrics.is_sky(axes or ()) else "km"
+
+
 def is_wide(dims: int, dtype: Any) -> bool:
     """Whether points are so long that the tree should keep no second copy of them."""
     return dims >= 64 and dims * np.dtype(dtype).itemsize >= 512
 
 
 def index(value: Any) -> Any:
-    """ "auto", or the meta keys that the tree is to carry."""
+    """The meta keys that the tree is to carry, or "auto"."""
     if value is None or (isinstance(value, str) and value == "auto"):
         return "auto"
     names = [value] if isinstance(value, str) or not np.iterable(value) else list(value)

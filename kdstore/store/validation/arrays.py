@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from kdstore.errors import InputError, RowError
+from kdstore.errors import InputError, RowError, suggestion
 from kdstore.metrics import Space
 from kdstore.storage import dates
 from kdstore.storage.points import HIGHEST_ID, LOWEST_ID
-from kdstore.store.validation import arguments, tables
+from kdstore.store.validation import arguments, geometry, tables
 from kdstore.store.validation.arguments import brief, is_number
 from kdstore.typing import Array
 
@@ -49,7 +49,10 @@ def _floats(data: Any) -> Array:
     if type(array) is np.ndarray and array.dtype is FLOAT64 and array.flags.carray:
         return array
     if array.dtype == object:
-        numeric = all(map(_is_numeric, set(map(type, array.flat))))
+        kinds = set(map(type, array.flat))
+        if gaps := {kind for kind in kinds if kind.__name__ in ("NoneType", "NAType")}:
+            array = np.where(np.vectorize(is_missing, [bool])(array), np.nan, array)
+        numeric = all(map(_is_numeric, kinds - gaps))
     else:
         numeric = array.dtype.kind in "fiub"
     if not numeric:
@@ -76,10 +79,52 @@ def _in_axis_order(data: Any, space: Space, match: object) -> Any:
         if set(map(type, data)) <= _UNNAMED:
             return data
         return [_in_axis_order(point, space, match) for point in data]
+    if geometry.is_shape(data):
+        return geometry.coordinates([data], None, space)[0]
     names = tables.column_names(data)
     if not names:
-        return data
-    columns = [data[name] for name in tables.axis_columns(data, names, space, match)]
+        is_objects = getattr(data, "dtype", None) == np.dtype(object) and np.ndim(data) == 1
+        is_packed = is_objects or tables.is_geometries(data)
+        return unpacked(data, geometry.crs_of(data), space) if is_packed else data
+    chosen = tables.axis_columns(data, names, space, match)
+    return from_columns(data, chosen, space)
+
+
+def unpacked(column: Any, crs: str | None, space: Space) -> Any:
+    """A column with a point in each cell as points, with NaN for none. Others stay as they are."""
+    cells = [None if is_missing(cell) else cell for cell in tables.to_list(column)]
+    first = next((cell for cell in cells if cell is not None), None)
+    is_text = isinstance(first, str) and "(" in first
+    is_wkb = isinstance(first, bytes) and first.startswith((b"\0", b"\1"))
+    if crs or is_text or is_wkb or geometry.is_shape(first):
+        return geometry.coordinates(cells, crs, space)
+    if first is None and space.dims > 1:
+        return np.full((len(cells), space.dims), np.nan)
+    gap = [np.nan] * space.dims
+    return column if is_one(first) else [gap if cell is None else cell for cell in cells]
+
+
+def named_columns(data: Any, names: Any) -> list[Any]:
+    """The argument `coords`: one or more columns of a table."""
+    names, present = [names] if is_one(names) else list(names), tables.column_names(data) or []
+    for name in names:
+        if name not in present:
+            hint = suggestion(str(name), map(str, present))
+            raise InputError(f"the table has no column {brief(name)} for coords.{hint}")
+    return names
+
+
+def from_columns(data: Any, names: list[Any], space: Space) -> Any:
+    """The points in some columns of a table, or of one row."""
+    columns = [data[name] for name in names]
+    if len(columns) == 1 and space.dims > 1:
+        (column,) = columns
+        if is_one(column):
+            return unpacked([column], None, space)[0]
+        crs = geometry.crs_of(column) or geometry.crs_of(data)
+        found = unpacked(column, crs, space)
+        if found is not column or isinstance(data, Mapping):
+            return found
     if all(map(is_one, columns)):
         return columns
     if any(map(is_one, columns)) or len(set(map(len, columns))) > 1:

@@ -167,8 +167,13 @@ def first_seen(kinds: Mapping[str, set[str]], before: Mapping[str, Any]) -> list
     return [key for key in kinds if before.get(key, _NULL) == _NULL != kinds[key]]
 
 
-def encode(items: list[Any]) -> tuple[list[str | None], dict[str, set[str]]]:
-    """The JSON of each object, None where it is empty, and the kinds of value under each key."""
+def _without_gaps(item: dict[str, Any] | None) -> dict[str, Any] | None:
+    """NaN and NaT give no key. None does, as JSON's null."""
+    return item and {key: x for key, x in item.items() if x is None or not arrays.is_missing(x)}
+
+
+def encode(items: list[Any]) -> tuple[list[Any], list[str | None], dict[str, set[str]]]:
+    """The objects as they are stored, the JSON of each or None, and the kinds under each key."""
     try:
         # One call for all is several times faster. The separator is text that meta may not hold.
         spaced = ["\0"] * (2 * len(items))
@@ -185,9 +190,11 @@ def encode(items: list[Any]) -> tuple[list[str | None], dict[str, set[str]]]:
     except (TypeError, ValueError, OverflowError, RecursionError):
         plain = False
     if not plain:
+        items = list(map(_without_gaps, items))
         texts = [_encode_one(row, item) for row, item in enumerate(items)]
         kinds = kinds_of(items)
-    return [text if item else None for text, item in zip(texts, items, strict=True)], kinds
+    stored = [text if item else None for text, item in zip(texts, items, strict=True)]
+    return items, stored, kinds
 
 
 def _refuse_constant(name: str) -> None:

@@ -10,7 +10,10 @@ import numpy as np
 
 from kdstore.errors import InputError
 from kdstore.metrics import LATITUDES, LONGITUDES, Space, default_axes, find_lat_lon, sphere_axes
+from kdstore.store.validation import geometry
 from kdstore.store.validation.arguments import brief
+
+VECTOR_NAMES = ("point", "points", "vector", "embedding")  # of a column that holds whole points
 
 
 def fold(name: str) -> str:
@@ -18,10 +21,17 @@ def fold(name: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split())
 
 
+def is_geometries(data: Any) -> bool:
+    """Whether this is a GeoSeries, or its array."""
+    return getattr(getattr(data, "dtype", None), "name", None) == "geometry"
+
+
 def column_names(data: Any) -> list[Any] | None:
     """The names by which a table or one row is indexed, or None for anything else."""
     if isinstance(data, np.ndarray | np.void):
         return list(data.dtype.names) if data.dtype.names else None
+    if is_geometries(data):
+        return None
     if hasattr(data, "column_names"):  # Arrow, which keeps a pandas index among its columns
         index = (data.schema.pandas_metadata or {}).get("index_columns", ())
         return [name for name in data.column_names if name not in index]
@@ -77,8 +87,17 @@ def _find_lat_lon(space: Space, names: list[str]) -> list[str] | None:
     return pair if sphere_axes(pair) == order else pair[::-1]
 
 
+def _point_column(data: Any, names: list[str]) -> str | None:
+    """The column that holds a whole point in each cell: a geometry, or a list of numbers."""
+    if active := getattr(data, "active_geometry_name", None):
+        return active
+    if hasattr(data, "column_names") and (found := geometry.in_arrow(data.schema)):
+        return found[0]
+    return next((name for name in names if fold(name) in geometry.NAMES + VECTOR_NAMES), None)
+
+
 def axis_columns(data: Any, names: list[Any], space: Space, match: object) -> list[Any]:
-    """Which of a table's columns are the axes, in the store's order.
+    """Which of a table's columns are the axes, in the store's order; or which holds them all.
 
     They go by position only if the table or the store has no names to match, and then the
     columns that a search's `match` names are left out.
@@ -93,6 +112,8 @@ def axis_columns(data: Any, names: list[Any], space: Space, match: object) -> li
     if lat_lon := _find_lat_lon(space, texts):
         refuse_repeated([name for name in texts if name in lat_lon])
         return lat_lon
+    if whole := _point_column(data, texts):
+        return [whole]
     if isinstance(data, Mapping) or (space.axes and texts):
         raise InputError(
             f"there is no column {brief(axes[found.index(None)])} among {brief(names)}; this "
