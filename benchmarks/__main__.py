@@ -10,7 +10,17 @@ import traceback
 from pathlib import Path
 from typing import Any
 
-MODULES = ("cases", "search", "learning", "change", "live", "tables", "sweep", "processes")
+MODULES = (
+    "cases",
+    "search",
+    "learning",
+    "change",
+    "live",
+    "tables",
+    "history",
+    "sweep",
+    "processes",
+)
 
 
 def choose_kdstore() -> argparse.ArgumentParser:

@@ -187,6 +187,7 @@ def soak(run: Run) -> None:
     """Crash writers. Each time the store must be sound, with every acknowledged write, whole."""
     for title, soaked, full_count in (
         ("{:,} kills", crash.kill, 2000),
+        ("{:,} kills with history on", crash.kill_with_history, 300),
         ("a full disk, {:,} times", crash.fill_disk, 30),
         ("{:,} writes beside readers that never pause", crash.steady, 2000),
     ):

@@ -193,19 +193,37 @@ def _kill_migrations(folder: Path, kills: int, original: Any, report: Report) ->
                     _assert_sound(store, original)
 
 
-def kill(folder: Path, kills: int) -> Report:
+def _keep_history(path: Path) -> None:
+    with kdstore.open(path) as store:
+        store.keep_history()
+
+
+def kill(folder: Path, kills: int, history: bool = False) -> Report:
     """Kill migrations, then one writer, one reader or everyone, `kills` times in all."""
     report, rng, original = Report(), np.random.default_rng(0), _warm_up(folder)
-    _kill_migrations(folder, kills // MIGRATION_SHARE, original, report)
-    with Crew(shutil.copy(FIXTURE, folder / "killed.db"), original, report, compacts=True) as crew:
+    path = shutil.copy(FIXTURE, folder / "killed.db")
+    if history:
+        _keep_history(path)
+    else:
+        _kill_migrations(folder, kills // MIGRATION_SHARE, original, report)
+    with Crew(path, original, report, compacts=True) as crew:
         for left in reversed(range(kills - report.faults)):
             reader = WRITERS + int(rng.integers(READERS))
             victims = [reader if rng.random() < 0.1 else left % WRITERS]
             outage = left % OUTAGE_EVERY == 1
             crew.replace(crew.everyone if outage else victims, rng.uniform(0, 0.04))
         crew.wait_until(lambda: all(crew.done))
+    if history:  # every write since must play back to the fixture's own points
+        with kdstore.open(path, at=0) as first:
+            _assert_sound(first, original)
+            assert all(workload.steps_held(first, writer, 0, 0) == 0 for writer in range(WRITERS))
     assert report.largest_wal < WAL_LIMIT, f"the WAL grew too large: {report}"
     return report
+
+
+def kill_with_history(folder: Path, kills: int) -> Report:
+    """`kill`, on a store that keeps every version."""
+    return kill(folder, kills, history=True)
 
 
 def steady(folder: Path, writes: int) -> Report:
@@ -253,10 +271,12 @@ def fill_disk(folder: Path, times: int) -> Report:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser("python -m benchmarks.crash", description=__doc__)
     parser.add_argument("--kills", type=int, default=2000)
+    parser.add_argument("--history-kills", type=int, default=300)
     parser.add_argument("--full-disks", type=int, default=30)
     parser.add_argument("--steady-writes", type=int, default=2000)
     options = parser.parse_args()
     counts = {kill: options.kills, fill_disk: options.full_disks, steady: options.steady_writes}
+    counts[kill_with_history] = options.history_kills
     for run, count in counts.items():
         if count:
             with tempfile.TemporaryDirectory(prefix="kdstore-crash-") as scratch:

@@ -17,6 +17,7 @@ from kdstore.errors import (
     StorageError,
     UnknownIdError,
 )
+from kdstore.store.changes import Diff, Version
 from kdstore.store.results import Explanation, NeighborLists, Neighbors, Pairs, Records
 from kdstore.store.store import Store, create, open, restore
 from kdstore.store.validation.filters import Field
@@ -26,6 +27,7 @@ __version__ = "0.1.0"
 __all__ = [
     "BusyError",
     "DamagedError",
+    "Diff",
     "DuplicateIdError",
     "ExistsError",
     "Explanation",
@@ -46,6 +48,7 @@ __all__ = [
     "StorageError",
     "Store",
     "UnknownIdError",
+    "Version",
     "create",
     "open",
     "restore",

@@ -323,6 +323,10 @@ def _rows(array: Any, name: str) -> Any:
 
 def _path(source: Source) -> str:
     path = source.path if isinstance(source, kdstore.Store | Shards) else os.fspath(source)
+    if isinstance(source, kdstore.Store) and source.at is not None:
+        raise InputError(
+            "workers open only the present; write this version to a file with backup()"
+        )
     if path == ":memory:":
         raise InputError("workers can't open a store in memory; write it to a file with backup()")
     return os.path.abspath(path)

@@ -5,6 +5,7 @@ apart. An array whose shape the type checker doesn't know fits both and takes th
 so `Points`, which it more often is, goes before `Point`.
 """
 
+import datetime as dt
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Literal, Protocol, TypeAlias, TypedDict, TypeVar
@@ -67,6 +68,7 @@ Matched: TypeAlias = Mapping[str, object] | str | Sequence[str]
 Match: TypeAlias = Matched | None
 Include: TypeAlias = Sequence[Literal["meta", "points"]] | Literal["meta", "points"] | None
 
+When: TypeAlias = int | np.integer | str | dt.date | np.datetime64  # a number, tag, date or time
 StrPath: TypeAlias = str | os.PathLike[str]
 Progress: TypeAlias = Callable[[int, int], object] | None  # is told (done, total)
 

@@ -70,6 +70,7 @@ def test_the_examples_in_help_run(verb, clone):
     if verb != "import":
         run_line(
             "kdstore import places.db cities.csv --coords lat,lon --id geonameid --label country"
+            " --history"
         )
     examples = re.findall(rf"^ +(kdstore {verb} .*)", run_line(f"kdstore {verb} --help"), re.M)
     assert examples

@@ -19,6 +19,7 @@ SECTIONS = {
     "Search": ["nearest", "neighbors", "within", "count", "join", "box", "get", "pairs"],
     "Learn": ["classify", "regress", "tune", "evaluate", "suspects", "rescale"],
     "See": ["info", "explain", "tree", "plot"],
+    "History": ["log", "diff", "tag", "undo", "revert", "forget", "history"],
     "Keep": ["export", "backup", "restore", "check", "index", "rebuild", "compact", "widen"],
 }
 # Each section is a module of `commands`, which is imported only when one of its verbs runs.

@@ -1,6 +1,7 @@
 """The arguments and options that several verbs share."""
 
 import functools
+import os
 import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple, get_args
@@ -57,10 +58,16 @@ class StoreFile(NamedTuple):
 
     path: str
     settings: Options
+    message: str | None = None  # for the version that a verb makes
+    at: str | None = None
 
     def open(self, *, readonly: bool = False) -> kdstore.Store:
         """Open the store."""
-        return kdstore.open(self.path, readonly=readonly, **self.settings)
+        if self.at is not None and not readonly:
+            raise click.UsageError("the past can't be changed; leave out --at.")
+        store = kdstore.open(self.path, readonly=readonly, at=self.at, **self.settings)
+        store.message = self.message
+        return store
 
 
 def group(name: str, **options: Decorator) -> Decorator:
@@ -111,9 +118,32 @@ def store_file(verb: Verb) -> Verb:
 
     @functools.wraps(verb)
     def call(store: str, opening: Options, **arguments: Any) -> Any:
-        return verb(store_file=StoreFile(store, opening), **arguments)
+        message, when = arguments.pop("message", None), arguments.pop("at", None)
+        return verb(store_file=StoreFile(store, opening, message, when), **arguments)
 
     return click.argument("store", type=PATH)(listed_last(call, _opening_options))
+
+
+at = click.option(
+    "--at", metavar="WHEN", help="Read the store as it was at a version, tag, date or time."
+)
+message = click.option("-m", "--message", metavar="TEXT", help="A note on the version.")
+
+
+def store_to_change(verb: Verb) -> Verb:
+    """As `store_file`, with `--message`, which is by default the verb and the name of its file."""
+
+    @functools.wraps(verb)
+    def call(store_file: StoreFile, **arguments: Any) -> Any:
+        names = [arguments.get("file"), *arguments.get("targets", ())]
+        paths = [os.path.basename(name) for name in names if name and os.path.isfile(name)]
+        usual = " ".join([click.get_current_context().info_name or "", *paths[:1]])
+        usual = usual.encode(errors="replace").decode()
+        return verb(
+            store_file=store_file._replace(message=store_file.message or usual), **arguments
+        )
+
+    return store_file(listed_last(call, message))
 
 
 def store_snapshot(verb: Verb) -> Verb:
@@ -129,7 +159,7 @@ def store_snapshot(verb: Verb) -> Verb:
                 store.scan(where=arguments["where"])  # refuses a bad one before a FILE is read
             return verb(store=store, **arguments)
 
-    return store_file(call)
+    return store_file(listed_last(call, at))
 
 
 where = click.option(
@@ -143,6 +173,7 @@ point = click.option(
     "--point", metavar="X,Y,...", help="Coordinates in axis order, or by name: lon=2.29,lat=48.86."
 )
 
+history = click.option("--history", is_flag=True, help="Keep every version from now on.")
 dry_run = click.option("--dry-run", is_flag=True, help="Say what would change, and change nothing.")
 
 p = click.option("-p", "--p", type=float, metavar="ORDER", help="Minkowski order, from 1 to inf.")

@@ -65,6 +65,8 @@ def import_file(
     options: ReadOptions | None = None,
     mode: Mode = "add",
     dry_run: bool = False,
+    history: bool = False,
+    message: str | None = None,
     note: Note = ignore,
     progress: Progress = ignore,
     **settings: Unpack[StoreSettings],
@@ -74,7 +76,8 @@ def import_file(
     `store` is an open store, or a path, where a store is made with `settings` (those of
     `kdstore.create`) if there is none. `mode` says what an id that is already stored means:
     "add" refuses it, "replace" overwrites the point, "skip-existing" keeps the stored one, and
-    "sync" overwrites it and deletes every point that the file doesn't have.
+    "sync" overwrites it and deletes every point that the file doesn't have. `history` turns the
+    store's history on first, and `message` is the note on the version.
     """
     columns, options = columns or Columns(), options or ReadOptions()
     if mode not in get_args(Mode):
@@ -86,6 +89,7 @@ def import_file(
         )
     if isinstance(store, Store) and settings:
         raise InputError(f"{', '.join(settings)} can't be set on a store that is already open")
+    how = dry_run, history, message, note
     with ExitStack() as stack:
         known = store if isinstance(store, Store) else _open_existing(store, dict(settings))
         if known is not None and known is not store:
@@ -100,7 +104,7 @@ def import_file(
             return stack.enter_context(rows)
 
         if known is not None:
-            return _Import(known, check_rows(known), mode).run(dry_run, note)
+            return _Import(known, check_rows(known), mode).run(*how)
 
         # A new store is built under a private name, so a failure has only its own file to remove.
         assert not isinstance(store, Store)
@@ -113,14 +117,14 @@ def import_file(
         draft = stack.enter_context(beside(path))
         with kdstore.create(draft, dims, **chosen) as new:
             rows = check_rows(new)
-            report = _Import(new, rows, mode).run(dry_run, note)
+            report = _Import(new, rows, mode).run(*how)
         with suppress(ExistsError):
             if not dry_run:
                 publish(draft, path)
             return report
         # Another import made the store meanwhile. Its points stay, and these join them.
         with kdstore.create(path, dims, exist_ok=True, **chosen) as rival:
-            return _Import(rival, rows, mode).run(dry_run, note)
+            return _Import(rival, rows, mode).run(*how)
 
 
 def _open_existing(path: str | os.PathLike[str], settings: dict[str, Any]) -> Store | None:
@@ -173,13 +177,15 @@ class _Import:
         self._written = 0
         self._synced: list[NDArray[Any]] = []  # the digests of the file's ids
 
-    def run(self, dry_run: bool, note: Note) -> ImportReport:
+    def run(self, dry_run: bool, history: bool, message: str | None, note: Note) -> ImportReport:
         store, rows, report = self._store, self._rows, self._report
         if self._mode == "sync" and not rows.rows:
             raise FileError("it has no rows, so --sync would delete every point")
         if rows.table.names:
             _describe(rows, store, note)
-        with all_or_nothing(store, dry_run):
+        with all_or_nothing(store, dry_run, message):
+            if history:
+                store.keep_history()
             before = len(store)
             self._remember_columns()
             report.bad_rows = store_rows(rows, self._write)

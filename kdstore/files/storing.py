@@ -19,9 +19,9 @@ class _Undo(Exception):
 
 
 @contextmanager
-def all_or_nothing(store: "Store", dry_run: bool) -> Iterator[None]:
+def all_or_nothing(store: "Store", dry_run: bool, message: str | None = None) -> Iterator[None]:
     """A transaction. A dry run does all the work, so it meets the same refusals, and undoes it."""
-    with suppress(_Undo), store.transaction():
+    with suppress(_Undo), store.transaction(message):
         yield
         if dry_run:
             raise _Undo

@@ -33,6 +33,7 @@ class State:
     log_from: int = 0  # `node_log` is complete for the generations after this
     next_term: int = 0
     changes: int = 0  # entries made in the table of that name
+    version: int = 0  # the latest, if history is on
     identity: bytes = b""  # random; its backups share it
     commit_id: bytes = schema.NO_COMMIT  # random
     parent_id: bytes = schema.NO_COMMIT  # that of the commit before
@@ -115,6 +116,12 @@ def add_fields(db: Database, names_and_kinds: Iterable[tuple[str, str]]) -> None
     _replace(db, schema.fields, [{"name": name, "kind": kind} for name, kind in names_and_kinds])
 
 
+def replace_fields(db: Database, kinds: dict[str, list[str]]) -> None:
+    db.execute(sa.delete(schema.fields))
+    if kinds:
+        add_fields(db, ((name, kind) for name in kinds for kind in kinds[name]))
+
+
 def count_terms(db: Database, key: str, new: int) -> int:
     """Add to the terms that a meta key has brought, and return how many those are."""
     db.execute(_COUNT_TERMS, {"key": key, "new": new})
@@ -171,6 +178,10 @@ def label_uses(db: Database) -> dict[Any, int]:
 
 def count_uses(db: Database, changes: dict[Any, int]) -> None:
     db.run_many(hot.count_uses(), [(change, label) for label, change in changes.items() if change])
+
+
+def clear_labels(db: Database) -> None:
+    db.execute(sa.delete(labels))
 
 
 def clear_uses(db: Database) -> None:

@@ -16,11 +16,13 @@ from kdstore.storage.schema import (
     NODE_HEAD,
     changes,
     constant,
+    history,
     items_of,
     labels,
     nodes,
     points,
     state,
+    versions,
 )
 
 Names = tuple[str, ...]
@@ -120,3 +122,35 @@ def delete_nodes() -> Any:
 @_compiled
 def insert_change() -> Any:
     return sa.insert(changes).prefix_with("OR REPLACE")
+
+
+@_compiled
+def keep_rows(every_row: bool) -> Any:
+    """Copy rows into `history`, unless this version has written them: their stamp tells."""
+    names = history.c.keys()[1:]
+    old = sa.select(sa.bindparam("version"), *points.c[tuple(names)])
+    old = old.where(points.c.stamp <= sa.bindparam("clock"))
+    if not every_row:
+        old = old.where(points.c.id.in_(items_of(sa.bindparam("keys"))))
+    return sa.insert(history).prefix_with("OR IGNORE").from_select(["version", *names], old)
+
+
+def is_as_kept() -> Any:
+    """Whether a row of `points` equals one of `history`."""
+    names = history.c.keys()[1:]
+    return sa.and_(*(points.c[name].is_not_distinct_from(history.c[name]) for name in names))
+
+
+@_compiled
+def count_kept() -> Any:
+    """A version's rows in `history`: all, those that still exist, and those that are unchanged."""
+    counts = sa.func.count(), sa.func.count(points.c.id), sa.func.total(is_as_kept())
+    joined = history.outerjoin(points, points.c.id == history.c.id)
+    return (
+        sa.select(*counts).select_from(joined).where(history.c.version == sa.bindparam("version"))
+    )
+
+
+@_compiled
+def insert_version() -> Any:
+    return sa.insert(versions)

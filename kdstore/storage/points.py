@@ -61,6 +61,14 @@ def pick(columns: Columns, rows: Sequence[int]) -> Columns:
     return {name: [items[i] for i in rows] for name, items in columns.items()}
 
 
+def as_runs(keys: Array) -> Array:
+    """Distinct, ascending numbers as the first and last of each run, one run after another."""
+    if len(keys) < 2:
+        return keys.repeat(2)
+    breaks = (keys[1:] != keys[:-1] + 1).nonzero()[0]
+    return np.column_stack([keys[np.append(0, breaks + 1)], keys[np.append(breaks, -1)]]).ravel()
+
+
 def blobs(coords: Array) -> list[bytes]:
     """Points as the `coords` column holds them."""
     if len(coords) == 1:

@@ -10,7 +10,7 @@ PAGE_SIZE, WIDE_PAGE_SIZE = 4096, 32768  # in small pages, long rows would waste
 SETTINGS = {
     *("dims", "axes", "metric", "scale", "dtype", "split", "leaf_size", "lat_lon", "thin"),
     *("id_type", "label_type", "signed_keys", "saved", "columns"),
-    *("index", "carried", "tree_columns", "unit", "crs"),
+    *("index", "carried", "tree_columns", "unit", "crs", "history", "erase_due"),
 }
 IDENTITY_MARK = b"\0kdst\xff"  # starts `state.identity`, so that the row can be found in a WAL
 NO_COMMIT = bytes(8)  # the `commit_id` of a store of format 0001
@@ -90,6 +90,40 @@ changes = sa.Table(
     sa.Column("ids", sa.LargeBinary),
 )
 
+versions = sa.Table(
+    "versions",
+    metadata,
+    sa.Column("number", sa.Integer, primary_key=True),
+    sa.Column("time", sa.Text, nullable=False),
+    sa.Column("message", sa.Text),
+    sa.Column("added", sa.Integer, nullable=False),
+    sa.Column("changed", sa.Integer, nullable=False),
+    sa.Column("deleted", sa.Integer, nullable=False),
+    sa.Column("settings", sa.Text),
+    sa.Column("arrivals", sa.LargeBinary, nullable=False),
+)
+
+history = sa.Table(
+    "history",
+    metadata,
+    sa.Column("version", sa.Integer, primary_key=True),
+    sa.Column("id", sa.Integer, primary_key=True),
+    sa.Column("name", sa.Text),
+    sa.Column("label", IntOrText),
+    sa.Column("value", sa.Float),
+    sa.Column("coords", sa.LargeBinary, nullable=False),
+    sa.Column("meta", sa.Text),
+    sqlite_with_rowid=False,
+)
+
+tags = sa.Table(
+    "tags",
+    metadata,
+    sa.Column("name", sa.Text, primary_key=True),
+    sa.Column("version", sa.Integer, nullable=False),
+    sqlite_with_rowid=False,
+)
+
 settings = sa.Table(
     "settings",
     metadata,
@@ -100,7 +134,7 @@ settings = sa.Table(
 
 COUNTERS = (
     *("generation", "clock", "revision", "root_id", "next_node", "next_id", "next_label"),
-    *("points", "labelled", "valued", "log_from", "next_term", "changes"),
+    *("points", "labelled", "valued", "log_from", "next_term", "changes", "version"),
 )
 # The log is last, as its end may overflow into other pages.
 state = sa.Table(

@@ -10,11 +10,12 @@ import numpy as np
 from kdstore.errors import RESTORE, DamagedError, InputError, RowError
 from kdstore.kernels.layout import LABEL, NO_LABEL, VALUE
 from kdstore.metrics import LARGEST
-from kdstore.storage import catalog, files, points, restoring, schema
+from kdstore.storage import catalog, files, points, restoring, schema, versions
 from kdstore.storage.points import HIGHEST_ID
 from kdstore.store import cells, fields
 from kdstore.store.index import Index
 from kdstore.store.integrity import Checker, Disagreement, TreeDamagedError
+from kdstore.store.past import Past
 from kdstore.store.records import INDEXED, RecordTable
 from kdstore.store.results import Info
 from kdstore.store.session import Session, read_settings
@@ -25,8 +26,9 @@ from kdstore.typing import Array, Progress
 class Maintenance:
     """These jobs span transactions, or stand outside them, so each calls the session itself."""
 
-    def __init__(self, session: Session, records: RecordTable, index: Index) -> None:
+    def __init__(self, session: Session, records: RecordTable, index: Index, past: Past) -> None:
         self._session, self._db, self._records, self._index = session, session.db, records, index
+        self._past = past
 
     def info(self) -> Info:
         return self._session.read(self._info)
@@ -59,6 +61,8 @@ class Maintenance:
             leaves=leaves,
             depth=index.nodes.depth(),
             file_bytes=self._db.size(),
+            version=state.version if settings["history"] else None,
+            history_bytes=versions.size(self._db) if settings["history"] else None,
             nodes_loaded=index.rows_loaded,
             rows_written=index.nodes.written,
             cache_bytes=index.nbytes + self._records.nbytes,
@@ -69,7 +73,15 @@ class Maintenance:
         return Checker(self._session, self._records, self._index.audit, progress)
 
     def check(self, progress: Progress) -> list[str]:
-        return self._session.read_once(lambda: self._checker(progress).problems())
+        return self._session.read_once(
+            lambda: self._checker(progress).problems() + self._history_problems()
+        )
+
+    def _history_problems(self) -> list[str]:
+        try:
+            return self._past.problems()
+        except DamagedError as error:
+            return [str(error)]
 
     def rebuild(
         self, progress: Progress, trust: Literal["points", "tree"] | None, index: Any = None
@@ -203,7 +215,17 @@ class Maintenance:
 
     def compact(self) -> int:
         with self._session.alone("compact") as db:
+            if self._session.read(lambda: self._session.settings["erase_due"]):
+                self._session.write(self._erase_traces, flush=True)
             return files.compact(db)
+
+    def _erase_traces(self) -> None:
+        """A deleted point can linger in the tree, as a split, and in the tables of codes."""
+        with contextlib.suppress(TreeDamagedError):
+            self._reconcile(None)
+        self._records.clear_labels()
+        self._reindex(None)
+        self._session.change_settings(erase_due=False)
 
     def backup(self, path: str | os.PathLike[str]) -> None:
         with self._session.alone("backup") as db:

@@ -17,7 +17,7 @@ from kdstore.kernels.predicate import (
     Predicate,
 )
 from kdstore.storage import dates, points
-from kdstore.storage.points import HIGHEST_ID, LOWEST_ID
+from kdstore.storage.points import HIGHEST_ID, LOWEST_ID, as_runs
 from kdstore.storage.where import ORDERINGS, Condition, Filter
 from kdstore.store.codes import Codes
 from kdstore.store.records import RecordTable
@@ -75,14 +75,6 @@ def _id_ranges(ranges: Ranges) -> Ranges:
         for low, high in zip(*[iter(ranges)] * 2, strict=True)
     )
     return [int(end) for low, high in pairs if low <= high for end in (low, high)]
-
-
-def _runs_of(ids: Array) -> Array:
-    """Ascending ids as ranges."""
-    if not len(ids):
-        return ids
-    breaks = (ids[1:] != ids[:-1] + 1).nonzero()[0]
-    return np.column_stack([ids[np.append(0, breaks + 1)], ids[np.append(breaks, -1)]]).ravel()
 
 
 @functools.lru_cache(256)
@@ -176,7 +168,7 @@ class Predicates:
             sets.clear()
         if condition not in sets:
             runs = points.matching_ids(self._session.db, ((condition,),))
-            sets[condition] = np.concatenate([NO_IDS, *map(_runs_of, runs)])
+            sets[condition] = np.concatenate([NO_IDS, *map(as_runs, runs)])
         return sets[condition]
 
 
@@ -188,4 +180,4 @@ def _code_ranges(codes: Codes, op: str, items: Sequence[Any]) -> Ranges | None:
         return None
     test = str.startswith if op == "startswith" else ORDERINGS[op]
     found = np.array(sorted(code for item, code in known.items() if test(item, items[0])), np.int64)
-    return _runs_of(found).tolist()
+    return as_runs(found).tolist()

@@ -135,6 +135,12 @@ class RecordTable:
         self.rollback(keep_pending=False)
         catalog.clear_uses(self._db)
 
+    def clear_labels(self) -> None:
+        """Give up every label's code. No point in the tree may have one."""
+        catalog.clear_labels(self._db)
+        self._session.state.next_label = 0
+        self._forget()
+
     def classes(self) -> Array:
         self.flush()
         return item_array(list(catalog.label_uses(self._db)), self._session.settings["label_type"])

@@ -399,6 +399,8 @@ class Info(TypedDict):
     leaves: int
     depth: int
     file_bytes: int
+    version: int | None
+    history_bytes: int | None
     nodes_loaded: int
     rows_written: int
     cache_bytes: int

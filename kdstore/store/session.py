@@ -38,6 +38,13 @@ class Part(Protocol):
         """Get back within the memory budget."""
 
 
+class Recorder(Protocol):
+    """What is told of each transaction while history is on."""
+
+    def begin(self) -> None: ...
+    def finish(self) -> None: ...
+
+
 class Savepoint:
     """A transaction, one nested in it, or a single writing call.
 
@@ -45,13 +52,14 @@ class Savepoint:
     its call must make every refusal before that.
     """
 
-    __slots__ = ("before", "depth", "flushed", "index_changes", "outer", "undone")
+    __slots__ = ("before", "depth", "flushed", "index_changes", "message", "outer", "undone")
 
     def __init__(self, outer: "Savepoint | None" = None, flushed: bool = False) -> None:
         self.outer, self.flushed, self.undone = outer, flushed, False
         self.depth: int = outer.depth + 1 if outer else 0
         self.before: tuple[Any, ...] | None = None  # the state to go back to, while there is one
         self.index_changes = 0
+        self.message: str | None = None  # for the version that it is part of
 
     @property
     def stands(self) -> bool:
@@ -80,13 +88,15 @@ class Session:
 
     settings: dict[str, Any]
     space: Space
-    fields: dict[str, frozenset[str]]
+    fields: dict[str, frozenset[str]]  # replaced when it changes, as are the settings
+    recorder: Recorder
 
     def __init__(self, db: Database, path: str, budget: int) -> None:
         self.db, self.path, self.budget = db, path, budget
         self.state = State()
         self.savepoint: Savepoint | None = None
         self.lifetime = Savepoint()  # undone when the file is restored to another past
+        self.message: str | None = None  # for a version that was given none
         self.epoch = 0  # goes up whenever anything may have changed
         self._parts: list[Part] = []
         self._loaded = False  # until the file has been read, and after a failure
@@ -232,8 +242,8 @@ class Session:
         yield from self._owned(self._snapshot_steps(), owner)
 
     @block
-    def transaction(self, owner: T) -> Generator[T, None, None]:
-        yield from self._owned(self._transaction_steps(), owner)
+    def transaction(self, owner: T, message: str | None = None) -> Generator[T, None, None]:
+        yield from self._owned(self._transaction_steps(message), owner)
 
     def _owned(self, steps: Steps, owner: T) -> Generator[T, None, None]:
         """A user's block, which belongs to the thread and task that begin it."""
@@ -268,8 +278,9 @@ class Session:
             self.db.release()
             raise
 
-    def _transaction_steps(self) -> Steps:
+    def _transaction_steps(self, message: str | None) -> Steps:
         savepoint = self._new_savepoint(flush=True)
+        savepoint.message = message
         try:
             self._begin(savepoint)
             yield
@@ -317,8 +328,9 @@ class Session:
         if new := [(key, k) for key in kinds for k in kinds[key] if k not in fields.get(key, ())]:
             catalog.add_fields(self.db, new)
             self.state.revision += 1
+            self.fields = dict(fields)
             for key, kind in new:
-                fields[key] = fields.get(key, frozenset()) | {kind}
+                self.fields[key] = self.fields.get(key, frozenset()) | {kind}
 
     def change_index(self, action: Callable[[], None] | None = None) -> None:
         """Note a change to the index. If its `action` stops halfway, the transaction is spoiled."""
@@ -353,6 +365,8 @@ class Session:
             self.db.begin_write()
             if self.db.is_stale() or not self._loaded:
                 self._refresh()
+            if self.settings["history"]:
+                self.recorder.begin()
         else:
             if savepoint.flushed:
                 self.flush()
@@ -363,10 +377,13 @@ class Session:
         self._refuse_if_spoiled()
         if savepoint.outer:
             savepoint.before = None
+            savepoint.outer.message = savepoint.outer.message or savepoint.message
             self.db.release_savepoint(savepoint.depth)
         else:
             if catalog.as_row(self.state) != savepoint.before:
                 self.flush()
+                if self.settings["history"]:
+                    self.recorder.finish()
                 self.state.advance()
                 catalog.write_state(self.db, self.state)
                 for part in self._parts:

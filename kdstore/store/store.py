@@ -4,26 +4,38 @@ import copy
 import functools
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self, TypedDict, TypeVar, Unpack, cast, overload
 
 import numpy as np
 from numpy.typing import NDArray
 
-from kdstore.errors import ExistsError, FormatError, InputError, NotFoundError, ReadOnlyError
+from kdstore.errors import (
+    ExistsError,
+    FormatError,
+    InputError,
+    NotFoundError,
+    ReadOnlyError,
+    StateError,
+)
 from kdstore.learning import Scores, Suspects, Tuning, prediction, source, tuning
 from kdstore.learning.source import Examples, Options, Rule, Scope, Settings, Subset, Voters
 from kdstore.learning.suspects import find_suspects
 from kdstore.metrics import default_axes, sphere_axes
 from kdstore.storage import files, opening, restoring
 from kdstore.storage.database import MEMORY, Database
+from kdstore.storage.versions import ROW
+from kdstore.store.changes import Diff, Log
 from kdstore.store.examples import ExampleTable
 from kdstore.store.extent import Extent
 from kdstore.store.fields import fresh_settings, indexed
+from kdstore.store.history import History, checked_message
 from kdstore.store.index import Index
 from kdstore.store.joining import Joined, Joiner, JoinRule
 from kdstore.store.maintenance import Maintenance
+from kdstore.store.past import Past
+from kdstore.store.recorder import Recorder
 from kdstore.store.records import RecordTable
 from kdstore.store.results import (
     Explanation,
@@ -73,6 +85,7 @@ from kdstore.typing import (
     Value,
     Values,
     Weights,
+    When,
     Where,
 )
 
@@ -110,14 +123,17 @@ class Store:
 
     def __init__(self, db: Database, path: str, cache_mb: float) -> None:
         self.path = path
+        self.at: int | None = None  # the version that this handle shows, if it is of the past
         self._session = session = Session(db, path, int(cache_mb * 2**20))
         self._records = records = RecordTable(session)
         self._index = index = Index(session, records)
-        self._writer = Writer(session, records, index)
+        recorder, self._past = Recorder(session), Past(session, records)
+        self._writer = Writer(session, records, index, recorder)
+        self._history = History(session, records, self._writer, recorder, self._past)
         self._searcher = Searcher(session, records, index)
         self._examples = ExampleTable(session, records, index, self._searcher)
         self._joiner = Joiner(session, records, self._searcher)
-        self._maintenance = Maintenance(session, records, index)
+        self._maintenance = Maintenance(session, records, index, self._past)
         self._read, self._write = session.read, session.write
 
     def __repr__(self) -> str:
@@ -129,7 +145,7 @@ class Store:
     def __reduce__(self) -> tuple[object, ...]:
         cache_mb = self._session.budget / 2**20
         if self.path != MEMORY:
-            return _reopen, (self.path, self.readonly, cache_mb, self._session.db.timeout)
+            return _reopen, (self.path, self.readonly, cache_mb, self._session.db.timeout, self.at)
         with self._session.alone("pickling") as db:
             return _restore, (opening.to_bytes(db), cache_mb)
 
@@ -151,9 +167,12 @@ class Store:
         """Every read in the block sees the same committed state. Others can write meanwhile."""
         return self._session.snapshot(self)
 
-    def transaction(self) -> AbstractContextManager[Self]:
-        """All the writes in the block are stored, or none. Queries in it see them. Blocks nest."""
-        return self._session.transaction(self)
+    def transaction(self, message: str | None = None) -> AbstractContextManager[Self]:
+        """All the writes in the block are stored, or none. Queries in it see them. Blocks nest.
+
+        With history on they make one version, on which `message` is a note.
+        """
+        return self._session.transaction(self, checked_message(message))
 
     # Settings
 
@@ -877,6 +896,89 @@ class Store:
         """A tree of just `keys`, which are in `scope`, for searches by k. Needs a snapshot."""
         return self._read(self._examples.subset, keys, rule, scope)
 
+    # History
+
+    @property
+    def version(self) -> int | None:
+        """The number of the latest version, or None if history is off."""
+        session = self._session
+        return self._read(lambda: session.state.version if session.settings["history"] else None)
+
+    @property
+    def message(self) -> str | None:
+        """The note on each version that this handle makes, unless a transaction has its own."""
+        return self._session.message
+
+    @message.setter
+    def message(self, message: str | None) -> None:
+        self._session.message = checked_message(message)
+
+    def keep_history(self, on: bool = True, *, force: bool = False) -> None:
+        """Start keeping versions, or stop and drop them all. A tagged one takes `force`."""
+        with nullcontext() if on else self._session.alone("turning history off"):
+            self._write(lambda: self._history.keep(bool(on), force), flush=True)
+
+    def log(self, id: Id | None = None) -> Log:
+        """The versions, newest first; with an id, those that touched that point."""
+        return self._session.read_once(self._past.log, id)
+
+    def tag(self, name: str) -> None:
+        """Give the latest version a name."""
+        with self._session.alone("tag"):
+            self._write(lambda: self._history.tag(name))
+
+    def diff(self, since: "When | Store | os.PathLike[str]", until: When | None = None) -> Diff:
+        """What differs between two versions; by default the second is the latest.
+
+        `since` may also be another store or its `Path`, such as a backup, which needs no history.
+        """
+        if isinstance(since, os.PathLike):
+            with open(since, readonly=True) as other:
+                return self.diff(other, until)
+        if not isinstance(since, Store):
+            return self._session.read_once(self._history.diff, since, until)
+        if until is not None:
+            with self._as_at(until) as past:
+                return past.diff(since)
+        with since.snapshot():
+            pages = since._records.pages(ROW)
+            rows = iter(lambda: since._read(next, pages, None), None)
+            return self._session.read_once(
+                self._history.diff_from, rows, since.id_type, since.dtype
+            )
+
+    def undo(self, version: When | None = None) -> Diff:
+        """Take back a version, by default the latest, as a new one. Returns what that changed.
+
+        This is refused if any of its points has changed since.
+        """
+        return self._write(lambda: self._history.undo(version), flush=True)
+
+    def revert(self, to: When, *, where: Where = None) -> Diff:
+        """Put the store, or the points that matched then, back as they were, as a new version."""
+        return self._write(lambda: self._history.revert(to, where), flush=True)
+
+    def forget(self, before: When, *, force: bool = False) -> int:
+        """Drop the versions before this one, and return how many. A tagged one takes `force`."""
+        return self._write(lambda: self._history.forget(before, force), flush=True)
+
+    def _as_at(self, when: When) -> "Store":
+        """A read-only handle on a private copy, in which the later changes are played back."""
+        session = self._session
+        if session.savepoint:
+            raise StateError("the past can't be opened in a transaction. Do it after the block")
+        with self.snapshot():
+            number = self._read(self._past.number_of, when)
+            db = self._read(opening.private_copy, session.db)
+        past = Store(db, self.path, session.budget / 2**20)
+        try:
+            past._write(lambda: past._history.go_back(number))
+        except BaseException:
+            past.close()
+            raise
+        db.readonly, past.at = True, number
+        return past
+
     # Maintenance
 
     def info(self) -> Info:
@@ -933,19 +1035,23 @@ class Store:
         """Make the store equal to a backup, in one commit, which other handles see as any other."""
         self._maintenance.restore(backup)
 
-    def _agree(self, asked: dict[str, Any]) -> None:
+    def _agree(self, asked: dict[str, Any], history: bool) -> None:
         """Refuse settings that differ from the store's, and take on types that it has left open."""
         arguments.refuse_other_settings(asked, self._session.settings, self.path)
         for name in ("id", "label"):
             if asked[f"{name}_type"] not in (None, self._setting(f"{name}_type")):
                 self._write(functools.partial(self._writer.fix_type, name, asked[f"{name}_type"]))
+        if history and self.version is None:
+            self.keep_history()
 
 
 # Stored pickles name these two.
 
 
-def _reopen(path: str, readonly: bool, cache_mb: float, timeout: float) -> Store:
-    return open(path, readonly=readonly, cache_mb=cache_mb, timeout=timeout)
+def _reopen(
+    path: str, readonly: bool, cache_mb: float, timeout: float, at: int | None = None
+) -> Store:
+    return open(path, at=at, readonly=readonly, cache_mb=cache_mb, timeout=timeout)
 
 
 def _restore(data: bytes, cache_mb: float) -> Store:
@@ -961,14 +1067,18 @@ def open(
     path: StrPath,
     *,
     readonly: bool = False,
+    at: When | None = None,
     cache_mb: float = 256,
     timeout: float = 30,
 ) -> Store:
     """Open an existing store. This loads no node.
 
     `cache_mb` bounds what is kept in memory, and `timeout` is how many seconds a write waits for
-    another writer.
+    another writer. With `at`, a version's number or tag, or a time, the store is as it was then.
     """
+    if at is not None:
+        with open(path, readonly=True, cache_mb=cache_mb, timeout=timeout) as present:
+            return present._as_at(at)
     cache_mb, timeout = _limits(cache_mb, timeout)
     if arguments.path(path) == MEMORY:
         raise NotFoundError("':memory:' has no file to open. Use kdstore.create(':memory:', dims)")
@@ -1013,6 +1123,7 @@ def create(
     index: Sequence[str] | Literal["auto"] | None = None,
     unit: Unit | None = None,
     crs: str | None = None,
+    history: bool = False,
     exist_ok: bool = False,
     cache_mb: float = 256,
     timeout: float = 30,
@@ -1032,7 +1143,13 @@ def create(
     }
     asked = arguments.settings(dims, metric, dtype, split, **optional)
     settings = {**asked, "leaf_size": asked["leaf_size"] or LEAF_SIZE}
-    settings |= {"signed_keys": False, "saved": {}, "columns": {}}
+    settings |= {
+        "signed_keys": False,
+        "saved": {},
+        "columns": {},
+        "history": False,
+        "erase_due": False,
+    }
     asked["index"] = None if index is None else arguments.index(index)
     settings |= fresh_settings(arguments.index(asked["index"]))
     settings["thin"] = arguments.is_wide(asked["dims"], asked["dtype"])
@@ -1043,7 +1160,9 @@ def create(
     if arguments.path(path) == MEMORY:
         db = Database(MEMORY, timeout=timeout)
         files.initialize(db, settings)
-        return Store(db, MEMORY, cache_mb)
+        store = Store(db, MEMORY, cache_mb)
+        store._agree(asked, history)
+        return store
     try:
         files.create(Path(path).absolute(), settings)
     except ExistsError:
@@ -1053,7 +1172,7 @@ def create(
     if metric is None and store.metric == "euclidean":  # the default when the store was made
         asked["metric"] = None
     try:
-        store._agree(asked)
+        store._agree(asked, history)
     except BaseException:
         store.close()
         raise

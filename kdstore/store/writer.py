@@ -12,6 +12,7 @@ from kdstore.storage import catalog, points
 from kdstore.storage.points import HIGHEST_ID, Columns
 from kdstore.store.dictionary import item_array
 from kdstore.store.index import Index
+from kdstore.store.recorder import Recorder
 from kdstore.store.records import INDEXED, RecordTable
 from kdstore.store.session import Session
 from kdstore.store.validation import arrays, geometry, meta
@@ -34,8 +35,11 @@ def _refuse_repeats(ids: list[Any], remedy: str) -> None:
 class Writer:
     """Every method runs inside the session's `write`."""
 
-    def __init__(self, session: Session, records: RecordTable, index: Index) -> None:
+    def __init__(
+        self, session: Session, records: RecordTable, index: Index, recorder: Recorder
+    ) -> None:
         self._session, self._db, self._records, self._index = session, session.db, records, index
+        self._recorder = recorder
 
     def insert(self, coords: Any, given: Changes, ids: Any, replace: bool) -> tuple[Any, int]:
         """Returns the ids, and how many of the points were stored just so already."""
@@ -110,6 +114,7 @@ class Writer:
 
         batch = self._records.as_batch(columns, fields, coords, create=True)
         self._index.add(batch, columns, write)
+        self._recorder.after_insert(keys)
         highest = keys[-1] if isinstance(keys, range) else max(keys)
         state.next_id = max(state.next_id, min(highest + 1, HIGHEST_ID))
 
@@ -160,6 +165,7 @@ class Writer:
         return total
 
     def _change(self, old: Columns, new: Columns) -> int:
+        self._recorder.before_change(old["id"])
         changes, fields = new.pop("meta", None), None
         moves = any(items != old[name] for name, items in new.items())
         if changes is not None or (moves and self._records.fields.carried):
@@ -207,10 +213,23 @@ class Writer:
 
     def _erase(self, rows: Columns) -> int:
         if rows["id"]:
+            self._recorder.before_change(rows["id"], deleting=True)
             self._index.remove(rows)
             self._session.tick()
             points.delete(self._db, rows["id"])
         return len(rows["id"])
+
+    def erase_keys(self, keys: Array) -> None:
+        """Delete those of these points that exist."""
+        for rows in self._records.pages_of(STAMPED, keys):
+            self._erase(rows)
+
+    def put_back(self, rows: Columns) -> None:
+        """Insert rows as an earlier version had them, each under its own key."""
+        coords, columns = self._records.coords(rows), dict(rows)
+        del columns["coords"]
+        _, fields = self._encode_meta(meta.decode(rows["meta"]))
+        self._add(coords, fields, columns, self._session.settings["id_type"])
 
     def _matching(self, verb: str, where: Where) -> Iterable[Columns]:
         conditions = self._records.conditions(where)
@@ -228,10 +247,14 @@ class Writer:
         session, db = self._session, self._db
         if not (ids or labels):
             raise InputError("say what to widen: ids=True, labels=True or both")
-        if ids and session.settings["id_type"] != "text":
+        ids = ids and session.settings["id_type"] != "text"
+        labels = labels and session.settings["label_type"] != "text"
+        if ids or labels:
+            self._recorder.before_change(None)
+        if ids:
             points.widen(db, "name", "id", session.tick())
             session.change_settings(id_type="text", signed_keys=points.span(db)[0] < 0)
-        if labels and session.settings["label_type"] != "text":
+        if labels:
             points.widen(db, "label", "label", session.tick())
             catalog.widen_labels(db)
             session.change_settings(label_type="text")

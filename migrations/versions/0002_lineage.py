@@ -1,4 +1,4 @@
-"""A store gets an identity, ids for its commits, a fixed order of axes, and meta in its tree."""
+"""A store gets an identity, commit ids, a fixed order of axes, meta in its tree, and history."""
 
 import json
 import os
@@ -27,7 +27,7 @@ def upgrade_state() -> None:
     """A column's new name also stops an open handle of the earlier version from writing."""
     rows = op.get_bind().execute(sa.text("SELECT * FROM state")).mappings().all()
     op.drop_table("state")
-    counters = f"{COUNTERS} log_from next_term changes".split()
+    counters = f"{COUNTERS} log_from next_term changes version".split()
     state = op.create_table(
         "state",
         *(sa.Column(name, sa.Integer, nullable=False) for name in counters),
@@ -46,7 +46,37 @@ def upgrade_state() -> None:
         op.execute(state.insert().values(**numbers, **ids, node_log=row["log"]))
 
 
+def create_history() -> None:
+    op.create_table(
+        "versions",
+        sa.Column("number", sa.Integer, primary_key=True),
+        sa.Column("time", sa.Text, nullable=False),
+        sa.Column("message", sa.Text),
+        *(sa.Column(name, sa.Integer, nullable=False) for name in ("added", "changed", "deleted")),
+        sa.Column("settings", sa.Text),
+        sa.Column("arrivals", sa.LargeBinary, nullable=False),
+    )
+    op.create_table(
+        "history",
+        sa.Column("version", sa.Integer, primary_key=True),
+        sa.Column("id", sa.Integer, primary_key=True),
+        sa.Column("name", sa.Text),
+        sa.Column("label", sa.LargeBinary),
+        sa.Column("value", sa.Float),
+        sa.Column("coords", sa.LargeBinary, nullable=False),
+        sa.Column("meta", sa.Text),
+        sqlite_with_rowid=False,
+    )
+    op.create_table(
+        "tags",
+        sa.Column("name", sa.Text, primary_key=True),
+        sa.Column("version", sa.Integer, nullable=False),
+        sqlite_with_rowid=False,
+    )
+
+
 def upgrade() -> None:
+    create_history()
     op.create_table(
         "terms",
         sa.Column("code", sa.Integer, primary_key=True),
@@ -65,5 +95,6 @@ def upgrade() -> None:
     if held:
         added: dict[str, object] = {"lat_lon": lat_lon(held["metric"], held["axes"]), "thin": False}
         added |= {"index": "auto", "carried": {}, "tree_columns": 2, "crs": None}
+        added |= {"history": False, "erase_due": False}
         added["unit"] = "km" if held["metric"] == "haversine" else None
         op.bulk_insert(settings, [{"name": k, "value": json.dumps(v)} for k, v in added.items()])

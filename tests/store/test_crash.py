@@ -12,8 +12,9 @@ pytestmark = [
 ]
 
 
-def test_kills_among_writers_and_readers_lose_no_write_and_leave_none_half_done(tmp_path):
-    report = crash.kill(tmp_path, kills=10)
+@pytest.mark.parametrize("history", [False, True])
+def test_kills_among_writers_and_readers_lose_no_write_and_leave_none_half_done(tmp_path, history):
+    report = crash.kill(tmp_path, kills=10, history=history)
     assert report.faults == 10
     assert report.writes >= crash.WRITERS
     assert report.reads >= crash.READERS

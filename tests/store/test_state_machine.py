@@ -131,8 +131,13 @@ class History:
         self.back_up()
         self.insert(40)
 
+    steps = ANYWHERE | OUTSIDE_TRANSACTIONS
+
+    def after_each_step(self):
+        pass
+
     def play(self):
-        counts = ANYWHERE | OUTSIDE_TRANSACTIONS
+        counts = self.steps
         deck = self.rng.permutation(np.repeat(list(counts), list(counts.values()))).tolist()
         print("steps:", end=" ")
         while deck or self.transactions:
@@ -142,6 +147,7 @@ class History:
                 deck.remove(step)
             print(step, end=" ")
             getattr(self, step)()
+            self.after_each_step()
         for store in (self.store, self.other):
             self.assert_whole(store)
         assert self.store.check() == []
@@ -464,6 +470,104 @@ class History:
         self.oracle.assert_counts(self.store)
 
 
+class Versioned(History):
+    """With history on, and a copy of the oracle for each version."""
+
+    steps = {name: ANYWHERE[name] for name in list(ANYWHERE)[:11]} | {
+        **dict.fromkeys(["swap_handles", "maintain", "forget"], 1),
+        **dict.fromkeys(["open_the_past", "diff", "undo", "revert", "revert_some"], 3),
+    }
+
+    def __init__(self, *args):
+        super().__init__(*args)
+        self.store.keep_history()
+        self.versions, self.past = {0: self.oracle.copy()}, None
+
+    def after_each_step(self):
+        if not self.transactions:
+            known = self.versions.setdefault(self.store.version, self.oracle.copy())
+            assert differing(known, self.oracle) == [] and known.scale == self.oracle.scale
+
+    def a_version(self):
+        number = self.pick(list(self.versions))
+        return number, self.versions[number]
+
+    def open_the_past(self):
+        number, oracle = self.a_version()
+        for past, then in filter(None, [self.past, (self.open(at=number), oracle)]):
+            then.assert_contents(past)
+            then.assert_nearest(past, self.points(2), 1000)
+            then.assert_nearest(past, self.points(2), 7, where=[self.pick(fields.CONDITIONS)])
+            self.past = past, then  # which must stay right through later writes
+        assert past.check() == [] and past.version == number
+
+    def diff(self):
+        (since, before), (until, after) = self.a_version(), self.a_version()
+        assert_diff(self.store.diff(since, until), before, after)
+
+    def take_back(self, call, ids, then):
+        """`call` must give these points the records that `then` has."""
+        before = self.oracle.copy()
+        records = {id_: r for id_, r in before.records.items() if id_ not in ids}
+        records |= {id_: r for id_, r in then.records.items() if id_ in ids}
+        done = call()
+        assert set(self.store.ids.tolist()) == set(records)
+        self.oracle.records = {id_: records[id_] for id_ in self.store.ids.tolist()}
+        assert_diff(done, before, self.oracle)
+        self.assert_whole(self.other)
+
+    def undo(self):
+        number, after = self.a_version() if self.toss() else max(self.versions.items())
+        if number == min(self.versions):
+            with pytest.raises(kdstore.InputError, match="is the oldest"):
+                self.store.undo(number)
+            return
+        before = self.versions[number - 1]
+        ids, is_rescale = differing(before, after), before.scale != after.scale
+        has_moved = set(ids) & set(differing(after, self.oracle))
+        if has_moved or (is_rescale and after.scale != self.oracle.scale):
+            with pytest.raises(kdstore.StateError, match="has changed since"):
+                self.store.undo(number)
+            return
+        self.oracle.scale = before.scale if is_rescale else self.oracle.scale
+        self.take_back(lambda: self.store.undo(number), ids, before)
+
+    def revert(self):
+        number, then = self.a_version()
+        assert_diff(self.store.revert(number), self.oracle, then)
+        self.oracle = then.copy()
+        self.assert_whole(self.other)
+
+    def revert_some(self):
+        (number, then), where = self.a_version(), [self.pick(fields.CONDITIONS)]
+        self.take_back(lambda: self.store.revert(number, where=where), then.ids(where), then)
+
+    def forget(self):
+        number, _ = self.a_version()
+        assert self.store.forget(number) == number - min(self.versions)
+        self.versions = {kept: self.versions[kept] for kept in self.versions if kept >= number}
+
+
+def differing(a, b):
+    """The ids whose records differ between two oracles."""
+
+    def spelled(record):
+        if record:
+            value = None if record.value is None or record.value != record.value else record.value
+            meta = sorted(record.meta.items())
+            return repr([list(record.point), record.label, value and float(value), meta])
+
+    ids = a.records.keys() | b.records.keys()
+    return sorted(id_ for id_ in ids if spelled(a.records.get(id_)) != spelled(b.records.get(id_)))
+
+
+def assert_diff(diff, before, after):
+    ids = differing(before, after)
+    assert diff.added.tolist() == [id_ for id_ in ids if id_ not in before.records]
+    assert diff.deleted.tolist() == [id_ for id_ in ids if id_ not in after.records]
+    assert diff.changed.tolist() == [i for i in ids if i in before.records and i in after.records]
+
+
 MODES = ["always", "never", "auto"]
 CASES = list(itertools.product(MODES, range(len(SPACES)), ["int", "text"]))
 CASES += [("always", -1, "int"), ("always", -2, "text"), ("auto", -1, "text"), ("never", -2, "int")]
@@ -482,3 +586,12 @@ def test_any_history_agrees_with_a_linear_scan(mode, space, ids, seed, tmp_path,
         monkeypatch.setattr(planner, "WALK_POINT", 1e9)
     with contextlib.ExitStack() as handles:
         History(tmp_path, handles, rng, (SPACES + WIDE_SPACES)[space], ids == "text").play()
+
+
+@pytest.mark.parametrize("seed", range(ROUNDS))
+@pytest.mark.parametrize("ids", ["int", "text"])
+@pytest.mark.parametrize("space", range(-1, len(SPACES)))
+def test_every_version_agrees_with_the_oracle_of_its_time(space, ids, seed, tmp_path):
+    rng = np.random.default_rng([seed, space + 1, len(ids)])
+    with contextlib.ExitStack() as handles:
+        Versioned(tmp_path, handles, rng, (SPACES + WIDE_SPACES)[space], ids == "text").play()

@@ -60,6 +60,7 @@ def export(store: Store, file: str | None, output: str | None, form: Any, where:
 
 @click.command()
 @options.store_file
+@options.at
 @click.argument("copy", type=PATH)
 def backup(store_file: StoreFile, copy: str) -> None:
     """Copy a store to a new file, safely even while others write.
@@ -94,6 +95,7 @@ def restore(store_file: StoreFile, backup: str) -> None:
 
 @click.command()
 @options.store_file
+@options.at
 def check(store_file: StoreFile) -> None:
     """Verify the file and the tree. Problems are listed, with exit code 1.
 
@@ -179,7 +181,7 @@ def compact(store_file: StoreFile) -> None:
 
 
 @click.command()
-@options.store_file
+@options.store_to_change
 @click.option("--ids", is_flag=True, help="Make the ids text.")
 @click.option("--labels", is_flag=True, help="Make the labels text.")
 def widen(store_file: StoreFile, ids: bool, labels: bool) -> None:

@@ -114,7 +114,8 @@ def regress(
 
 
 @click.command()
-@options.store_file
+@options.store_to_change
+@options.at
 @options.group(
     "plan",
     k=click.option("-k", "--k", type=ListOf(POSITIVE), help="As in 1-9,15.  [default: 1-30]"),
@@ -244,7 +245,7 @@ def suspects(store: Store, rule: Options, limit: int | None, out: Output, **sear
 
 
 @click.command()
-@options.store_file
+@options.store_to_change
 @click.argument("scale", metavar="std|A,B,...")
 def rescale(store_file: StoreFile, scale: str) -> None:
     """Set each axis's divisor, so that no axis outweighs the rest.

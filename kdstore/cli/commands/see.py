@@ -47,8 +47,8 @@ def _readable(found: dict[str, Any]) -> Iterator[tuple[str, Any]]:
     for name, value in found.items():
         if name in _HANDLE_COUNTERS or value in (None, "", [], {}):
             continue
-        if name == "file_bytes":
-            name, value = "file size", file_size(value)
+        if name in ("file_bytes", "history_bytes"):
+            name, value = name.replace("bytes", "size"), file_size(value)
         elif name == "saved":
             name, value = "tuned", as_flags(value)
         elif isinstance(value, list | tuple):

@@ -24,8 +24,11 @@ from kdstore.cli.parsing import parse_ids, parse_key, parse_meta, parse_point
     help="How many axes, or their names, as in lat,lon.",
 )
 @options.new_store
+@options.history
 @click.option("--exist-ok", is_flag=True, help="Accept a store that has these settings already.")
-def create(store_file: StoreFile, dims: str, settings: Options, exist_ok: bool) -> None:
+def create(
+    store_file: StoreFile, dims: str, settings: Options, history: bool, exist_ok: bool
+) -> None:
     """Make an empty store. No file is ever overwritten.
 
     \b
@@ -38,14 +41,16 @@ def create(store_file: StoreFile, dims: str, settings: Options, exist_ok: bool) 
     except ValueError:
         axes = [name.strip() for name in dims.split(",")]
     settings |= store_file.settings
-    with kdstore.create(store_file.path, axes, exist_ok=exist_ok, **settings) as store:
+    with kdstore.create(
+        store_file.path, axes, history=history, exist_ok=exist_ok, **settings
+    ) as store:
         order = ",".join(store.axes) if store.axes else counted(store.dims, "number")
         metric = f"{store.metric}, in {store.unit}" if store.unit else store.metric
         note(f"{store.path}: {counted(len(store), 'point')}; {metric}; --point takes {order}")
 
 
 @click.command("import")
-@options.store_file
+@options.store_to_change
 @click.argument("file", type=PATH)
 @click.option(
     "--coords",
@@ -65,6 +70,7 @@ def create(store_file: StoreFile, dims: str, settings: Options, exist_ok: bool) 
 @click.option("--skip-existing", is_flag=True, help="Keep the points whose ids are stored already.")
 @click.option("--sync", is_flag=True, help="Make the store equal to FILE: add, replace and delete.")
 @options.dry_run
+@options.history
 @options.new_store
 @options.reading
 def import_(
@@ -78,6 +84,7 @@ def import_(
     skip_existing: bool,
     sync: bool,
     dry_run: bool,
+    history: bool,
     settings: Options,
     reading: Options,
 ) -> None:
@@ -107,6 +114,8 @@ def import_(
             ),
             options=files.ReadOptions(**reading),
             mode=mode,
+            history=history,
+            message=store_file.message,
             dry_run=dry_run,
             note=note,
             progress=report,
@@ -123,7 +132,7 @@ def import_(
 
 
 @click.command()
-@options.store_file
+@options.store_to_change
 @options.point
 @click.option("--id", "id_", metavar="ID", help="[default: the next automatic id]")
 @click.option("--label", metavar="LABEL", help="Its class.")
@@ -162,7 +171,7 @@ def insert(
 
 
 @click.command()
-@options.store_file
+@options.store_to_change
 @click.argument("targets", nargs=-1, metavar="[ID... | FILE]")
 @options.where
 @options.group(
@@ -271,7 +280,7 @@ def _changes(new: Options, store: Store) -> dict[str, Any]:
 
 
 @click.command()
-@options.store_file
+@options.store_to_change
 @click.argument("ids", nargs=-1, metavar="[ID]...")
 @options.where
 @click.option("--missing-ok", is_flag=True, help="Pass over ids that are not in the store.")
