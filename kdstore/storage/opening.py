@@ -61,8 +61,10 @@ def from_bytes(data: bytes) -> Database:
 
 def private_copy(db: Database) -> Database:
     """A copy of a snapshot, in a file that vanishes."""
-    private = Database(TEMPORARY, cache=db.cache)
+    private = Database(TEMPORARY)  # filling a large cache takes longer than writing the file
+    private.maintain("PRAGMA journal_mode = OFF")  # after a failure it is thrown away
     copy(db, private)
+    private.maintain(f"PRAGMA cache_size = -{max(2000, db.cache // 1024)}")
     return private
 
 

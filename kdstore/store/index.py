@@ -81,6 +81,10 @@ class Index:
             self._restart()
             return
         if since.revision != state.revision:
+            has_pending = self._added.size or self._removed.size or self._tree.has_changes
+            if not has_pending and self._spec() != self._tree.spec:
+                self._restart()  # at once, as another handle's nodes may have more columns
+                return
             self._is_behind = self._has_new_settings = True
         if since.generation != state.generation:
             self._tree.invalidate(since.generation)

@@ -238,3 +238,11 @@ def test_what_is_included_outlives_the_point_and_the_store(make, search):
     assert np.ravel(found.points).tolist() == [1, 0]
     assert np.ravel(found.meta).tolist() == [{"size": 7}]
     assert found.to_pandas()[["id", "x", "y", "size"]].to_numpy().tolist() == [[1, 1, 0, 7]]
+
+
+def test_a_handle_can_delete_right_after_another_has_added_a_key(make, closing):
+    store = make(1)
+    store.insert([[0], [1]])
+    closing(kdstore.open(store.path)).insert([2], meta={"new": 1})
+    assert store.delete(0) == 1
+    assert store.nearest([0], where={"new": 1}).ids.tolist() == [2] and store.check() == []
