@@ -147,15 +147,14 @@ class QuerySource(NamedTuple):
                 own = files.ResultChunk(names, [[] for _ in names], None, file.table.geo_metadata)
             for batch in file:
                 assert batch.numbers is not None
+                asked = () if batch.match is None else batch.match.T
                 queries = QueryBatch(
                     numbers=batch.numbers,
                     points=batch.points,
                     ids=batch.ids,
                     labels=batch.labels,
                     values=batch.values,
-                    match=None
-                    if batch.match is None
-                    else dict(zip(fields, batch.match.T, strict=True)),
+                    match=dict(zip(fields, asked, strict=True)) or None,
                     own=own and own._replace(columns=batch.own or ()),
                 )
                 try:

@@ -100,7 +100,9 @@ def open_table(
     expected = frozenset(name for name in names if not name.isdigit())
     request = ReadRequest(options, note, coords, expected, for_queries=purpose == "query")
     with read_table(source, request, progress) as table:
-        yield unpack_points(without_marks(table, options.missing), columns, store)
+        yield unpack_points(
+            without_marks(table, options.missing), columns, store, purpose != "update"
+        )
 
 
 class CheckedRows:

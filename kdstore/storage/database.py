@@ -272,7 +272,7 @@ class Database:
     def refuse_if_readonly(self) -> None:
         if self.readonly:
             why = "its file or folder is read-only" if self.protected else "it was opened readonly"
-            raise errors.ReadOnlyError(f"{self.path} can't be changed: {why}")
+            raise errors.ReadOnlyError(f"{self.path or 'the store'} can't be changed: {why}")
 
     def lock_for_writing(self) -> None:
         """Keep kdstore's other writers out, until `release` or `commit`."""

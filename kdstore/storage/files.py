@@ -13,7 +13,7 @@ import sqlalchemy as sa
 from kdstore import errors
 from kdstore.storage import catalog, failures, schema, wal
 from kdstore.storage.catalog import State
-from kdstore.storage.database import Database, connected_to, retries
+from kdstore.storage.database import TEMPORARY, Database, connected_to, retries
 from kdstore.storage.drafts import beside, publish, refuse_existing
 
 SUFFIXES = ("", "-wal", "-shm")
@@ -89,6 +89,15 @@ def copy(source: Database, target: Database) -> None:
     except sqlite3.Error as error:
         raise target.explain(error) from error
     source.watch()
+
+
+def private_copy(db: Database) -> Database:
+    """A copy of a snapshot, in a file that vanishes."""
+    private = Database(TEMPORARY)  # filling a large cache takes longer than writing the file
+    private.maintain("PRAGMA journal_mode = OFF")  # after a failure it is thrown away
+    copy(db, private)
+    private.maintain(f"PRAGMA cache_size = -{max(2000, db.cache // 1024)}")
+    return private
 
 
 def commit_state(db: Database, change: Callable[[State], None], keep_lock: bool = False) -> None:

@@ -13,7 +13,7 @@ from alembic.script import ScriptDirectory
 
 from kdstore import errors
 from kdstore.storage import files, schema
-from kdstore.storage.database import TEMPORARY, Database
+from kdstore.storage.database import Database
 
 _package = Path(__file__).parent.parent
 # A wheel carries the migrations inside the package; a checkout has them beside it.
@@ -68,9 +68,8 @@ def upgrade(db: Database, found: str) -> Database:
         )
     if db.readonly:
         with contextlib.closing(db):
-            private = Database(TEMPORARY, cache=db.cache)
             db.refresh()
-            files.copy(db, private)
+            private = files.private_copy(db)
         run(private)
         private.readonly = True
         return private

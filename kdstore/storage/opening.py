@@ -8,7 +8,7 @@ from pathlib import Path
 
 from kdstore import errors
 from kdstore.storage import schema
-from kdstore.storage.database import MEMORY, TEMPORARY, Database, connected_to
+from kdstore.storage.database import MEMORY, Database, connected_to
 from kdstore.storage.files import copy, revision
 
 
@@ -57,15 +57,6 @@ def from_bytes(data: bytes) -> Database:
     with _image(data) as image:
         copy(image, db)
     return _current(db)
-
-
-def private_copy(db: Database) -> Database:
-    """A copy of a snapshot, in a file that vanishes."""
-    private = Database(TEMPORARY)  # filling a large cache takes longer than writing the file
-    private.maintain("PRAGMA journal_mode = OFF")  # after a failure it is thrown away
-    copy(db, private)
-    private.maintain(f"PRAGMA cache_size = -{max(2000, db.cache // 1024)}")
-    return private
 
 
 def _current(db: Database) -> Database:

@@ -60,10 +60,8 @@ class Joiner:
         self._session, self._records, self._searcher = session, records, searcher
 
     def join(self, table: Any, coords: Any, rule: JoinRule, options: SearchOptions) -> Joined:
-        k, how = (
-            self._checked_k(rule, options),
-            arguments.choice("how", rule.how, ("left", "inner")),
-        )
+        k = self._checked_k(rule, options)
+        how = arguments.choice("how", rule.how, ("left", "inner"))
         fields = self._fields(rule.columns)
         points = self._points(table, coords, options.match)
         count, asked = len(points), self._complete_rows(points)

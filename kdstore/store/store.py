@@ -969,7 +969,7 @@ class Store:
             raise StateError("the past can't be opened in a transaction. Do it after the block")
         with self.snapshot():
             number = self._read(self._past.number_of, when)
-            db = self._read(opening.private_copy, session.db)
+            db = self._read(files.private_copy, session.db)
         past = Store(db, self.path, session.budget / 2**20)
         try:
             past._write(lambda: past._history.go_back(number))

@@ -35,6 +35,7 @@ WALK_POINT, WALK_AXIS, FETCH_AXIS = 0.5, 0.13, 0.15  # the last once a tree outg
 SCAN_POINT, SCAN_AXIS, SCAN_NEIGHBOR = 0.3, 0.013, 150
 READ_AXIS, SCAN_CALL = 0.08, 60_000  # a batch shares these
 SKETCH_AXIS, SKETCH_CALL = 9.0, 1e6
+FILTER_WALK = 600  # what any filter adds to a walk
 LOOK_UP = 10  # a point's id or field among many ranges
 CPU_CACHE = 24 << 20
 LIKELY_RANK = 32  # data that needs more is data on which a walk does far worse still
@@ -154,7 +155,7 @@ class Planner:
         assert query.predicate is not None
         many = len(query.predicate.ranges) + len(query.predicate.id_ranges) > 32
         per_point = WALK_POINT + WALK_AXIS * self.cache.spec.dims + LOOK_UP * many
-        return max(scored - USUAL_POINTS / 2, 0) * per_point
+        return FILTER_WALK + max(scored - USUAL_POINTS / 2, 0) * per_point
 
     def _build_view(self, query: Query) -> "Planner":
         batches = self.cache.matches(query.predicate)

@@ -14,7 +14,7 @@ import pytest
 import shapely
 
 import kdstore
-from kdstore.files import Columns, export_file, import_file
+from kdstore.files import Columns, export_file, import_file, update_from_file
 
 NEW_YORK, PARIS = [40.7, -74.0], [48.85, 2.35]
 SHAPES = [shapely.Point(NEW_YORK[::-1]), shapely.Point(PARIS[::-1])]
@@ -276,3 +276,16 @@ def test_unchanged_rows_are_counted_apart_and_not_written(load, mode, ids):
         records = load.again(text, mode=mode)
         assert (load.report.unchanged, load.report.replaced) == (1, 1)
     assert [row[1:] for row in records] == [([3], "q", None, {"n": 6}), ([2], None, 1.5, {})]
+
+
+def test_a_list_in_a_file_of_fixes_moves_a_point_only_under_the_name_of_its_coordinates(load):
+    load("id,at,tags\n1,[1 2],[3 4]\n", coords="at")
+    with load.open() as store:
+        update_from_file(store, load.file("id,tags\n1,[5 6]\n"))
+        assert load.records() == [(1, [1, 2], None, None, {"tags": "[5 6]"})]
+        update_from_file(store, load.file("id,at\n1,[7 8]\n"))
+    assert points(load.again("id,tags,at\n2,[0 0],[9 9]\n")).tolist() == [[7, 8], [9, 9]]
+
+
+def test_a_column_of_whole_points_may_stand_alone(load):
+    assert points(load("point\n[1 2]\n[3 4]\n")).tolist() == [[1, 2], [3, 4]]

@@ -159,6 +159,13 @@ def test_geometries_of_every_sort_are_coordinates(cities):
     assert cities.join(gaps)["nearest_id"].tolist() == [pd.NA, pd.NA, 1]
 
 
+@pytest.mark.parametrize("library", LIBRARIES)
+def test_a_column_of_numbers_called_point_is_one_axis(make, library):
+    store = make(2)
+    store.insert(LIBRARIES[library]({"point": [1, 2], "other": [3, 4]}))
+    assert store.get([0, 1]).points.tolist() == [[1, 3], [2, 4]]
+
+
 def test_a_crs_is_never_guessed_and_only_points_count(cities):
     with pytest.raises(InputError, match="no CRS"):
         cities.nearest(gpd.GeoSeries([shapely.Point(1, 2)]))

@@ -22,15 +22,20 @@ from kdstore.store.validation.tables import VECTOR_NAMES, fold
 if TYPE_CHECKING:
     from kdstore import Store
 
-_LIST = re.compile(r"\s*[\[(]\s*[-+.\d][^\[\]()]*[\])]\s*")
+_LIST = re.compile(r"\s*[\[(]\s*[-+.\d][^\[\]()]*[\])]\s*\Z")
 _WKT = r"\s*(?:SRID=\d+;)?(?:MULTI)?(?:POINT|LINESTRING|POLYGON) ?[ZM]* ?(?:\(|EMPTY)"
 _HEX_WKB = r"(?:010[1-7]0000|000000000[1-7]|01E9030000)[0-9A-F]{32,}\Z"
 _GEOMETRY = re.compile(f"{_WKT}|{_HEX_WKB}", re.IGNORECASE)
 _SAMPLE = 100
 
 
-def unpack_points(table: InputTable, columns: Columns, store: "Store | None") -> InputTable:
-    """The table with its column of whole points unpacked, if those are to be the coordinates."""
+def unpack_points(
+    table: InputTable, columns: Columns, store: "Store | None", needs_coords: bool
+) -> InputTable:
+    """The table with its column of whole points unpacked, if those are to be the coordinates.
+
+    Unless it `needs_coords`, as a file of fixes does not, a column must be named as such.
+    """
     chunks, seen = iter(table.chunks), []
     for chunk in chunks:
         seen.append(chunk)
@@ -38,7 +43,7 @@ def unpack_points(table: InputTable, columns: Columns, store: "Store | None") ->
             break
     table = replace(table, chunks=chain(seen, chunks))
     first = seen[-1] if seen and len(seen[-1].lines) else None
-    column = _choose(table, first, columns, store)
+    column = _choose(table, first, columns, store, needs_coords)
     if column is None:
         return table
     cell = _first_cell(first.columns[column]) if first else ""
@@ -52,7 +57,11 @@ def _first_cell(cells: Cells) -> Any:
 
 
 def _choose(
-    table: InputTable, first: Chunk | None, columns: Columns, store: "Store | None"
+    table: InputTable,
+    first: Chunk | None,
+    columns: Columns,
+    store: "Store | None",
+    needs_coords: bool,
 ) -> int | None:
     """Columns that are named as the axes come first, unless the format is one of geometries."""
     names = ColumnNames(table)
@@ -61,23 +70,26 @@ def _choose(
         cell = _first_cell(first.columns[column]) if first else None
         return isinstance(cell, str) and bool(pattern.match(cell))
 
+    def is_packed(column: int) -> bool:
+        return column == table.geometry or holds(_GEOMETRY, column) or holds(_LIST, column)
+
     if columns.coords is not None:
-        if len(stated := names.choose(columns.coords, "--coords")) != 1:
-            return None
-        (column,) = stated
-        is_packed = column == table.geometry or holds(_GEOMETRY, column) or holds(_LIST, column)
-        return column if is_packed else None
+        stated = names.choose(columns.coords, "--coords")
+        return stated[0] if len(stated) == 1 and is_packed(stated[0]) else None
     if "coords" in table.hints:
         return table.geometry if [table.geometry] == table.hints["coords"] else None
     if store is not None:
-        found = filter(None, map(names.find_all, axis_spellings(store, store.columns)))
-        if any(len(each) == store.dims for each in found):
-            return None
+        for found in filter(None, map(names.find_all, axis_spellings(store, store.columns))):
+            if len(found) == 1 and is_packed(found[0]):
+                return found[0]
+            if len(found) == store.dims:
+                return None
         if lat_lon_of(store) and lat_lon_columns(names.titles):
             return None
     if table.geometry is not None or table.settings:
         return table.geometry
-    every = range(len(table.names))
+    usual = geometry.NAMES + VECTOR_NAMES
+    every = [i for i, name in enumerate(table.names) if needs_coords or fold(name) in usual]
     vectors = [i for i in every if fold(table.names[i]) in VECTOR_NAMES]
     if table.widths.keys() & vectors:
         return None

@@ -11,7 +11,7 @@ import numpy as np
 from kdstore.errors import InputError
 from kdstore.metrics import LATITUDES, LONGITUDES, Space, default_axes, find_lat_lon, sphere_axes
 from kdstore.store.validation import geometry
-from kdstore.store.validation.arguments import brief
+from kdstore.store.validation.arguments import brief, is_number
 
 VECTOR_NAMES = ("point", "points", "vector", "embedding")  # of a column that holds whole points
 
@@ -93,7 +93,17 @@ def _point_column(data: Any, names: list[str]) -> str | None:
         return active
     if hasattr(data, "column_names") and (found := geometry.in_arrow(data.schema)):
         return found[0]
-    return next((name for name in names if fold(name) in geometry.NAMES + VECTOR_NAMES), None)
+    named = (name for name in names if fold(name) in geometry.NAMES + VECTOR_NAMES)
+    return next((name for name in named if not _holds_numbers(data, name)), None)
+
+
+def _holds_numbers(data: Any, name: str) -> bool:
+    """Whether a column of a table, or a cell of one row, has one number for each point."""
+    cells = data[name]
+    if isinstance(data, Mapping) or not hasattr(cells, "__len__") or isinstance(cells, str | bytes):
+        return is_number(cells)
+    start = np.asarray(cells[:1])
+    return start.ndim == 1 and start.dtype.kind in "fiub"
 
 
 def axis_columns(data: Any, names: list[Any], space: Space, match: object) -> list[Any]:
