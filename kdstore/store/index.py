@@ -70,6 +70,15 @@ class Index:
         self._rows_loaded += self._tree.rows_loaded
         self._start()
 
+    def _follow_settings(self) -> bool:
+        """Take up changed settings, after any pending changes. True if the tree is new already."""
+        has_pending = self._added.size or self._removed.size or self._tree.has_changes
+        if not has_pending and self._spec() != self._tree.spec:
+            self._restart()  # at once, as the stored nodes may have other columns
+            return True
+        self._is_behind = self._has_new_settings = True
+        return False
+
     # As a part of the session
 
     def flush(self) -> None:
@@ -80,18 +89,16 @@ class Index:
         if since is None:
             self._restart()
             return
-        if since.revision != state.revision:
-            has_pending = self._added.size or self._removed.size or self._tree.has_changes
-            if not has_pending and self._spec() != self._tree.spec:
-                self._restart()  # at once, as another handle's nodes may have more columns
-                return
-            self._is_behind = self._has_new_settings = True
+        if since.revision != state.revision and self._follow_settings():
+            return
         if since.generation != state.generation:
             self._tree.invalidate(since.generation)
 
     def rollback(self, keep_pending: bool) -> None:
         if not keep_pending:
             self._restart()
+        elif self._spec() != self._tree.spec:  # the write that was undone had added columns
+            self._follow_settings()
 
     def trim(self) -> None:
         """Dictionaries come first, then the trees for `match`, then the tree's own."""

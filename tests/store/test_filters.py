@@ -246,3 +246,17 @@ def test_a_handle_can_delete_right_after_another_has_added_a_key(make, closing):
     closing(kdstore.open(store.path)).insert([2], meta={"new": 1})
     assert store.delete(0) == 1
     assert store.nearest([0], where={"new": 1}).ids.tolist() == [2] and store.check() == []
+
+
+def test_a_refused_insert_with_new_meta_keys_leaves_its_transaction_usable(tmp_path):
+    path = tmp_path / "points.db"
+    with kdstore.create(path, dims=2) as store:
+        store.insert([[0, 0], [1, 1]], ids=[1, 2], meta=[{"a": 1}, {"a": 2}])
+        with store.transaction():
+            with pytest.raises(kdstore.DuplicateIdError):
+                store.insert([[2, 2]], ids=[1], meta=[{"b": 1, "c": "new"}])
+            store.update([2], meta=[{"a": 3}])
+            store.insert([[3, 3]], ids=[3], meta=[{"a": 3}])
+    with kdstore.open(path) as store:
+        assert store.nearest([0, 0], 5, where=[("a", "==", 3)]).ids.tolist() == [2, 3]
+        assert store.size(where=[("a", "==", 1)]) == 1
