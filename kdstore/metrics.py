@@ -85,10 +85,14 @@ class Space:
         lat_lon: Sequence[int] | None,
         unit: str | None = None,
         crs: str | None = None,
+        period: Sequence[float | None] | None = None,
     ) -> None:
         self.dims, self.metric, self.dtype = dims, metric, np.dtype(dtype)
         self.axes, self.scale = tuple(axes or ()) or None, tuple(scale or ()) or None
-        self.mapped = metric in FORMS
+        self.period = np.array([one or np.inf for one in period]) if period else None
+        self.mapped = metric in FORMS or bool(period)  # the tree has other coordinates
+        # The length of each axis on which a box may run past the end and come round again.
+        self.turns = {axis: one for axis, one in enumerate(period or ()) if one}
         self.lat_lon = (lat_lon[0], lat_lon[1]) if lat_lon else None
         self.crs = crs  # of a flat store's coordinates, if it is known
         self._form = FORMS.get(metric, SQRT) + (distance.UNITS.index(unit) if unit else 0)
@@ -97,12 +101,17 @@ class Space:
         self.bounds = LARGEST * np.minimum(scale or [1.0] * dims, 1.0)
         if self.lat_lon:
             self.bounds[self.lat_lon[0]] = 90
+            self.turns = {self.lat_lon[1]: 360.0}
         self.safe = float(self.bounds.min())  # a coordinate this small is fine on any axis
 
     def to_tree(self, points: Array) -> Array:
         """The points as the tree has them."""
         if not self.mapped:
             return points
+        if self.period is not None:
+            wrapped = np.array(points, np.float64, order="C")
+            distance.wrap.typed(None, 3 * wrapped.size, wrapped, self.period)
+            return wrapped
         if not self.lat_lon:
             return sphere.directions(points)[0]
         points, out = np.ascontiguousarray(points, np.float64), np.empty((len(points), 3))
@@ -112,11 +121,16 @@ class Space:
     def from_tree(self, vector: Array, hint: Array | None) -> Array:
         """The point that the tree holds as `vector`. `hint` is a damaged copy of it, if any.
 
-        A unit vector has lost some bits, or the length. The hint supplies what it can.
+        A unit vector has lost some bits, or the length, and a wrapped coordinate its whole turns.
+        The hint supplies what it can.
         """
         if not self.mapped:
             return vector
         with np.errstate(all="ignore"):
+            if self.period is not None:
+                hint = vector if hint is None else hint
+                is_intact = self.to_tree(hint[None])[0] == vector
+                return np.where(is_intact, hint, vector).astype(self.dtype)
             if self.lat_lon:
                 x, y, z = vector
                 point = np.degrees([math.atan2(z, math.hypot(x, y)), math.atan2(y, x)])
@@ -136,15 +150,17 @@ class Space:
 
     def measure(self, p: float | None = None) -> tuple[distance.MetricParams | None, int]:
         """How kernels measure and report distances of order `p`, by default the metric's."""
-        if self.mapped:
+        if self.metric in FORMS:
             return None, self._form
         p, scale = p or ORDERS[self.metric], np.array(self.scale or [], np.float64)
+        params = distance.MetricParams(SQUARES, scale, 0.0, 1.0, self.period)
         if p == 2:
-            return (distance.MetricParams(SQUARES, scale, 0.0, 1.0) if self.scale else None), SQRT
+            return (params if self.scale or self.mapped else None), SQRT
         if p in (1, math.inf):
-            return distance.MetricParams(ABSOLUTES if p == 1 else MAXIMUM, scale, 0.0, 1.0), AS_IS
+            return params._replace(reduction=ABSOLUTES if p == 1 else MAXIMUM), AS_IS
         stretch = max(1.0, self.dims ** (0.5 - 1 / p)) * (1 + 1e-9)
-        return distance.MetricParams(SQUARES if p < 6 else MAXIMUM, scale, p, stretch), AS_IS
+        reduction = SQUARES if p < 6 else MAXIMUM
+        return params._replace(reduction=reduction, p=p, euclidean_ratio=stretch), AS_IS
 
 
 def limit_of(radius: float, report_as: int) -> float:
@@ -162,14 +178,17 @@ def limit_of(radius: float, report_as: int) -> float:
     return limit
 
 
-def wrap_longitude(degrees: Array) -> Array:
-    """The same meridians, exactly, from above -180 up to 180."""
-    turn = np.fmod(degrees, 360.0)
-    return np.where(turn > 180, turn - 360, np.where(turn <= -180, turn + 360, turn))
+def centred(values: Array, turn: float = 360.0) -> Array:
+    """The same angles, exactly, from above minus half a turn up to half a turn."""
+    rest = np.fmod(values, turn)
+    return np.where(rest > turn / 2, rest - turn, np.where(rest <= -turn / 2, rest + turn, rest))
 
 
 class Box(NamedTuple):
-    """A box in a store's own coordinates. On a globe it runs east from `low` to `high`."""
+    """A box in a store's own coordinates.
+
+    In longitude, and on any axis that wraps, it runs up from `low` until it comes to `high`.
+    """
 
     space: Space
     low: Array
@@ -177,17 +196,20 @@ class Box(NamedTuple):
 
     def holds(self, points: Array) -> Array:
         inside = (points >= self.low) & (points <= self.high)
-        if self.space.lat_lon:
-            lon = self.space.lat_lon[1]
-            inside[:, lon] = self._spans(points[:, lon].astype(np.float64))
+        for axis in self.space.turns:
+            inside[:, axis] = self._spans(points[:, axis].astype(np.float64), axis)
         return np.asarray(inside.all(axis=1))
 
-    def _spans(self, longitudes: Array) -> Array:
-        assert self.space.lat_lon
-        ends = np.array([self.low, self.high])[:, self.space.lat_lon[1]].clip(-LARGEST, LARGEST)
-        (west, east), x = wrap_longitude(ends), wrap_longitude(longitudes)
-        between = (x >= west) & (x <= east) if west <= east else (x >= west) | (x <= east)
-        return between | (ends[1] - ends[0] >= 360)
+    def _ends(self, axis: int) -> tuple[float, float]:
+        """The first and last value on an axis that wraps, each within half a turn of 0."""
+        turn, ends = self.space.turns[axis], np.array([self.low[axis], self.high[axis]])
+        ends = ends.clip(-2 * LARGEST, 2 * LARGEST)
+        first, last = (-turn / 2, turn / 2) if ends[1] - ends[0] >= turn else centred(ends, turn)
+        return first, last
+
+    def _spans(self, values: Array, axis: int) -> Array:
+        (first, last), x = self._ends(axis), centred(values, self.space.turns[axis])
+        return (x >= first) & (x <= last) if first <= last else (x >= first) | (x <= last)
 
     def cover(self) -> tuple[Array, Array]:
         """A box in the tree's coordinates that holds at least the same points."""
@@ -195,12 +217,17 @@ class Box(NamedTuple):
         if space.metric == "cosine":  # any direction may have a point in the box
             return np.full(space.dims, -np.inf), np.full(space.dims, np.inf)
         if not space.lat_lon:
-            return self.low, self.high
+            low, high = self.low.copy(), self.high.copy()
+            for axis, turn in space.turns.items():
+                (first, last), rounding = self._ends(axis), 1e-12 * turn
+                low[axis], high[axis] = first - rounding, last + turn * (first > last) + rounding
+            return low, high
         lat, lon = space.lat_lon
         # Each coordinate of a unit vector is extreme at an edge, the equator or a quarter meridian.
         quarters = np.array([-90.0, 0.0, 90.0, 180.0])
         edges = np.clip([self.low[lon], self.high[lon]], -LARGEST, LARGEST)
         lats = np.clip([-90.0, 0.0, 90.0], self.low[lat], self.high[lat]).clip(-90, 90)
-        grid = np.array([(a, b) for a in lats for b in (*edges, *quarters[self._spans(quarters)])])
+        lons = *edges, *quarters[self._spans(quarters, lon)]
+        grid = np.array([(a, b) for a in lats for b in lons])
         vectors = space.to_tree(grid[:, [lat, lon]])
         return vectors.min(axis=0) - 1e-12, vectors.max(axis=0) + 1e-12

@@ -124,6 +124,7 @@ class Shards:
             self.metric: str = self._shared("metric")
             self.unit: str = self._shared("unit")
             self.scale: tuple[float, ...] | None = self._shared("scale")
+            self.period: tuple[float | None, ...] | None = self._shared("period")
             self.id_type: IdType | None = self._shared("id_type")
             self.label_type: IdType | None = self._shared("label_type")
             self._opened = opened.pop_all()

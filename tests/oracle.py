@@ -27,7 +27,7 @@ ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d.*)?")
 SPELLED = re.compile(r"(\S+?) ?(==|!=|<=|>=|<|>|not in |in |contains |startswith ) ?(.+)")
 
 
-def measure(points, q, metric="euclidean", p=None, scale=None):
+def measure(points, q, metric="euclidean", p=None, scale=None, period=None):
     """What each point is ranked by, and its distance as reported."""
     points, q = np.asarray(points, float), np.asarray(q, float)
     if metric == "haversine":
@@ -36,7 +36,12 @@ def measure(points, q, metric="euclidean", p=None, scale=None):
     if metric == "cosine":
         return (1 - points @ q / np.linalg.norm(points, axis=1) / np.linalg.norm(q),) * 2
     p = p or ORDERS[metric]
-    gaps = np.abs(points - q) / (1.0 if scale is None else np.asarray(scale, float))
+    gaps = np.abs(points - q)
+    for axis, length in enumerate(period or ()):
+        if length:
+            direct = np.abs(points[:, axis] % length - q[axis] % length)
+            gaps[:, axis] = np.minimum(direct, length - direct)
+    gaps /= 1.0 if scale is None else np.asarray(scale, float)
     # cumsum adds in axis order, where sum would add in pairs.
     if p == 2:
         sums = np.cumsum(gaps * gaps, axis=1)[:, -1]
@@ -159,14 +164,14 @@ class Record(NamedTuple):
 class Oracle:
     """A dict of records, with a store's writes, that answers by looking at every one."""
 
-    def __init__(self, dims, metric="euclidean", scale=None, dtype="float64"):
+    def __init__(self, dims, metric="euclidean", scale=None, dtype="float64", period=None):
         self.dims, self.metric, self.scale, self.dtype = dims, metric, scale, dtype
-        self.records = {}
+        self.period, self.records = period, {}
 
     @classmethod
     def like(cls, store):
         """An empty oracle with a store's settings."""
-        return cls(store.dims, store.metric, store.scale, store.dtype)
+        return cls(store.dims, store.metric, store.scale, store.dtype, store.period)
 
     def copy(self):
         twin = Oracle.like(self)
@@ -216,7 +221,7 @@ class Oracle:
         ids = self.ids(where)
         points, ids = self.points(ids), np.array(ids, object)
         for q in queries:
-            sums, distances = measure(points, q, self.metric, p, self.scale)
+            sums, distances = measure(points, q, self.metric, p, self.scale, self.period)
             order = np.argsort(sums, kind="stable")
             yield ids[order], distances[order]
 

@@ -253,6 +253,10 @@ def _indexed_keys(text: str) -> list[str] | None:
     return [] if text == "none" else [key.strip() for key in text.split(",")]
 
 
+def _period(text: str) -> float | None:
+    return None if text.lower() in ("", "none") else float(text)
+
+
 # The verb receives `settings`: keyword arguments for `kdstore.create`.
 new_store = group(
     "settings",
@@ -268,6 +272,12 @@ new_store = group(
     ),
     crs=click.option("--crs", metavar="CODE", help="Of projected points, as in EPSG:27700."),
     scale=click.option("--scale", type=NUMBERS, metavar="A,B,...", help="One divisor per axis."),
+    period=click.option(
+        "--period",
+        type=ListOf(click.types.convert_type(_period)),
+        metavar="A,B,...",
+        help="After which each axis wraps, or none, as in 24,none.",
+    ),
     dtype=click.option(
         "--dtype",
         type=click.Choice(get_args(DType)),

@@ -144,9 +144,8 @@ def _open_existing(path: str | os.PathLike[str], settings: dict[str, Any]) -> St
 def _exported_settings(table: InputTable, columns: Columns) -> dict[str, Any]:
     """The settings of the store that the file was exported from, if they still apply."""
     found = table.settings if columns.coords is None else {}
-    return {
-        key: found[key] for key in ("metric", "scale", "dtype", "unit", "crs") if found.get(key)
-    }
+    names = "metric", "scale", "period", "dtype", "unit", "crs"
+    return {name: found[name] for name in names if found.get(name)}
 
 
 def _check_ids(

@@ -5,6 +5,9 @@ same order: the sum of squares, the sum of absolute differences, or their maximu
 Rounding never reverses an inequality, so the rdist to a plane or a box is an exact lower bound.
 Any other order p ranks by the distance itself; an rdist then only prefilters the candidates, and
 `minkowski` decides.
+
+On an axis that wraps, points and queries lie from 0 to the period, and a difference is taken the
+shorter way round.
 """
 
 import math
@@ -14,7 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kdstore.kernels.jit.engine import helper, kernel
-from kdstore.kernels.jit.lanes import larger
+from kdstore.kernels.jit.lanes import larger, smaller
 from kdstore.kernels.layout import HIGH, LOW, Arena, coordinate
 from kdstore.typing import Array
 
@@ -34,6 +37,49 @@ class MetricParams(NamedTuple):
     scale: Array  # one divisor an axis, or empty
     p: float  # 0 if the reduction is the formula
     euclidean_ratio: float  # the Euclidean distance is at most this times that of order p
+    period: Array | None = None  # infinite on an axis that doesn't wrap; None compiles on its own
+
+
+@helper
+def periods(params: MetricParams | None) -> Array | None:
+    if params is None:
+        return None
+    return params.period
+
+
+@helper
+def shorter_way(gap: Any, axis: int, period: Array | None) -> Any:
+    """The difference on an axis, or if it wraps and that is shorter, the rest of the way round."""
+    if period is None:
+        return gap
+    return smaller(abs(gap), abs(abs(gap) - period[axis]))
+
+
+@helper
+def plane_gap(x: float, split: float, axis: int, period: Array | None) -> float:
+    """The least difference from `x` to the other side of a split."""
+    if period is None:
+        return x - split
+    to_far_end = x if x > split else period[axis] - x
+    return smaller(abs(x - split), period[axis] - smaller(to_far_end, FARTHEST))
+
+
+@helper
+def interval_gap(x: float, low: float, high: float, axis: int, period: Array | None) -> float:
+    """The least difference from `x` to anything from `low` to `high`."""
+    direct = larger(larger(low - x, x - high), 0.0)
+    if period is None:
+        return direct
+    return smaller(direct, period[axis] - larger(high - x, x - low))
+
+
+@kernel
+def wrap(points: Array, period: Array) -> None:
+    """Bring each coordinate on an axis that wraps to between 0 and its period."""
+    for i in range(len(points)):
+        for axis in range(len(period)):
+            if not 0 <= points[i, axis] < period[axis] and period[axis] < math.inf:
+                points[i, axis] %= period[axis]
 
 
 @helper
@@ -54,7 +100,8 @@ def accumulate(rdist: Any, gap: Any, axis: int, params: MetricParams | None) -> 
 def point_rdist(point: Array, query: Array, params: MetricParams | None) -> float:
     rdist = 0.0
     for axis in range(len(query)):
-        rdist = accumulate(rdist, np.float64(point[axis]) - query[axis], axis, params)
+        gap = shorter_way(np.float64(point[axis]) - query[axis], axis, periods(params))
+        rdist = accumulate(rdist, gap, axis, params)
     return rdist
 
 
@@ -63,9 +110,9 @@ def box_rdist(box: Array, query: Array, params: MetricParams | None) -> float:
     """The least rdist that a point in the box can have."""
     rdist = 0.0
     for axis in range(len(query)):
-        under = np.float64(box[LOW, axis]) - query[axis]
-        over = query[axis] - np.float64(box[HIGH, axis])
-        rdist = accumulate(rdist, larger(larger(under, over), 0.0), axis, params)
+        low, high = np.float64(box[LOW, axis]), np.float64(box[HIGH, axis])
+        gap = interval_gap(query[axis], low, high, axis, periods(params))
+        rdist = accumulate(rdist, gap, axis, params)
     return rdist
 
 
@@ -102,7 +149,8 @@ def rank_bound(rdist: float, params: MetricParams | None) -> float:
 def scaled_gap(
     arena: Arena, slot: int, lane: int, query: Array, axis: int, params: MetricParams
 ) -> Any:
-    gap = abs(np.float64(coordinate(arena, slot, lane, axis)) - query[axis])
+    gap = np.float64(coordinate(arena, slot, lane, axis)) - query[axis]
+    gap = abs(shorter_way(gap, axis, params.period))
     return gap / params.scale[axis] if len(params.scale) else gap
 
 

@@ -21,8 +21,11 @@ from kdstore.kernels.distance import (
     box_rdist,
     is_prefilter,
     minkowski,
+    periods,
+    plane_gap,
     point_rdist,
     rdist_limit,
+    shorter_way,
 )
 from kdstore.kernels.jit.engine import helper, kernel
 from kdstore.kernels.jit.lanes import (
@@ -87,7 +90,8 @@ def score_group(
         rdists = splat(0.0)
         for axis in range(len(query)):
             column = load(arena.coords, column_start(arena, node.block, axis) + lane + at)
-            rdists = accumulate(rdists, column - query[axis], axis, params)
+            gaps = shorter_way(column - query[axis], axis, periods(params))
+            rdists = accumulate(rdists, gaps, axis, params)
         rdists = first(rdists, node.count - lane - at)
         if mask is not None:
             rdists = pick((mask >> at) & 0xFFFF, rdists, splat(np.inf))
@@ -230,7 +234,7 @@ def walk(
             log_step(trace, DESCEND, slot, 0, 0.0)
             assume(top >= 0)
             axis, child, x = node.axis, node.child, query[node.axis]
-            bound = accumulate(0.0, x - node.split, axis, params)
+            bound = accumulate(0.0, plane_gap(x, node.split, axis, periods(params)), axis, params)
             # Sorted queries take the same turns, so a branch is predicted where a select would
             # wait. The prefetch keeps the compiler from making it a select.
             if x > node.pivot:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from kdstore import Store
 from kdstore.errors import InputError
-from kdstore.metrics import ORDERS, RADII
+from kdstore.metrics import ORDERS, RADII, centred
 from kdstore.typing import FloatArray
 
 
@@ -39,7 +39,8 @@ class Plane:
     """Two axes of a store, across and up. Every other axis is held at its value in `anchor`.
 
     A store of one axis has no `up`; its points lie at height 0. On a map, longitudes are moved
-    to within 180 degrees of `meridian`, so that a picture can span the antimeridian.
+    to within 180 degrees of `meridian`, so that a picture can span the antimeridian. An axis with
+    a period is shown likewise, about its value in `middle`.
     """
 
     def __init__(self, store: Store, axes: Sequence[int | str] | None) -> None:
@@ -50,6 +51,8 @@ class Plane:
         self.degree = math.radians(RADII[store.unit or "km"])  # in the store's unit
         self.anchor = np.zeros(store.dims)
         self.meridian = 0.0
+        self.periods = {axis: one for axis, one in enumerate(store.period or ()) if one}
+        self.middle = {axis: period / 2 for axis, period in self.periods.items()}
         chosen = list(range(min(store.dims, 2))) if axes is None else [*map(self._index, axes)]
         if axes is not None and (len(chosen) != 2 or chosen[0] == chosen[1]):
             raise InputError(f"a picture takes two different axes, not {list(axes)}")
@@ -69,9 +72,23 @@ class Plane:
 
     def project(self, points: NDArray[Any]) -> tuple[FloatArray, FloatArray]:
         """Where points of shape (n, d) fall in the picture."""
-        x = points[:, self.across].astype(float)
-        y = np.zeros_like(x) if self.up is None else points[:, self.up].astype(float)
+        x = self._shown(points, self.across)
+        y = np.zeros_like(x) if self.up is None else self._shown(points, self.up)
         return (wrap_around(x, self.meridian) if self.is_map else x), y
+
+    def _shown(self, points: NDArray[Any], axis: int) -> FloatArray:
+        values = points[:, axis].astype(float)
+        if axis not in self.periods:
+            return values
+        start = self.middle[axis] - self.periods[axis] / 2
+        return start + (values - start) % self.periods[axis]
+
+    def centre_on(self, x: float, y: float) -> None:
+        """Show the axes that wrap about this position."""
+        self.meridian = x
+        self.middle[self.across] = x
+        if self.up is not None:
+            self.middle[self.up] = y
 
     def project_anchor(self) -> tuple[FloatArray, FloatArray]:
         """Where `anchor` falls in the picture."""
@@ -91,6 +108,8 @@ class Plane:
             lon, lat = np.radians(x), np.radians(y)
             return np.sin(lat) if axis == 2 else np.cos(lat) * (np.sin if axis else np.cos)(lon)
         plain = {self.across: x, self.up: y}.get(axis, np.full_like(x, self.anchor[axis]))
+        if axis in self.periods:
+            return plain % self.periods[axis]
         return plain / self._length(x, y) if self.metric == "cosine" else plain
 
     def _length(self, x: FloatArray, y: FloatArray) -> FloatArray:
@@ -110,13 +129,17 @@ class Plane:
             if self.is_map:
                 return self.degree * np.degrees(2 * np.arcsin(np.minimum(chord / 2, 1)))
             return chord**2 / 2
-        dx = np.abs(x - x0) / self.scale[self.across]
+        dx = self._gap(x - x0, self.across)
         if self.up is None:
             return dx
-        dy = np.abs(y - y0) / self.scale[self.up]
+        dy = self._gap(y - y0, self.up)
         order = p or ORDERS[self.metric]
         longer = np.maximum(np.maximum(dx, dy), np.finfo(float).tiny)  # keeps powers in range
         return longer * (1 + (np.minimum(dx, dy) / longer) ** order) ** (1 / order)
+
+    def _gap(self, steps: FloatArray, axis: int) -> FloatArray:
+        shorter = centred(steps, self.periods[axis]) if axis in self.periods else steps
+        return np.abs(shorter) / self.scale[axis]
 
     def aspect(self, height: float) -> float:
         """How much longer a unit is up than across, at this height, for distances to look true."""

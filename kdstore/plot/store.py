@@ -72,9 +72,10 @@ def plot_store(
             plane.anchor = _one_point(store, query)
             hits = _search(store, plane.anchor, k, radius, p, where)
             reach = radius if radius is not None else float(hits.distances.max(initial=0))
-            plane.meridian = wrap_around(plane.anchor[plane.across])
+            x0, y0 = plane.anchor[[plane.across, plane.up or 0]]
+            plane.centre_on(wrap_around(x0) if plane.is_map else x0, y0)
         if shown:
-            plane.meridian = (shown.left + shown.right) / 2
+            plane.centre_on((shown.left + shown.right) / 2, (shown.bottom + shown.top) / 2)
         elif hits is not None:
             shown = plane.around(reach)
 

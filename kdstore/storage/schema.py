@@ -10,7 +10,7 @@ PAGE_SIZE, WIDE_PAGE_SIZE = 4096, 32768  # in small pages, long rows would waste
 SETTINGS = {
     *("dims", "axes", "metric", "scale", "dtype", "split", "leaf_size", "lat_lon", "thin"),
     *("id_type", "label_type", "signed_keys", "saved", "columns"),
-    *("index", "carried", "tree_columns", "unit", "crs", "history", "erase_due"),
+    *("index", "carried", "tree_columns", "unit", "crs", "period", "history", "erase_due"),
 }
 IDENTITY_MARK = b"\0kdst\xff"  # starts `state.identity`, so that the row can be found in a WAL
 NO_COMMIT = bytes(8)  # the `commit_id` of a store of format 0001

@@ -9,7 +9,7 @@ import numpy as np
 
 from kdstore.errors import RESTORE, DamagedError, InputError, RowError
 from kdstore.kernels.layout import LABEL, NO_LABEL, VALUE
-from kdstore.metrics import LARGEST
+from kdstore.metrics import LARGEST, centred
 from kdstore.storage import catalog, files, points, restoring, schema, versions
 from kdstore.storage.points import HIGHEST_ID
 from kdstore.store import cells, fields
@@ -49,6 +49,7 @@ class Maintenance:
             unit=settings["unit"],
             crs=settings["crs"],
             scale=space.scale,
+            period=settings["period"] and tuple(settings["period"]),
             dtype=settings["dtype"],
             split=settings["split"],
             leaf_size=settings["leaf_size"],
@@ -200,11 +201,14 @@ class Maintenance:
 
     def _spread(self) -> tuple[Array, Array]:
         """Each axis's standard deviation, 1 where it is constant, and its largest size."""
-        count, origin = 0, None
+        count, origin, turns = 0, None, self._session.space.turns
         mean, squares, largest = np.zeros((3, self._session.space.dims))
+        middles = {axis: self._circular_mean(axis, turn) for axis, turn in turns.items()}
         for rows in self._records.pages(("id", "coords")):
             page = self._records.coords(rows).astype(np.float64)
             largest = np.maximum(largest, np.abs(page).max(axis=0))
+            for axis, turn in turns.items():
+                page[:, axis] = centred(page[:, axis] % turn - middles[axis], turn)
             origin = page[0].copy() if origin is None else origin
             page -= origin  # so that a constant axis is exactly 0
             shift, share = page.mean(axis=0) - mean, len(page) / (count + len(page))
@@ -212,6 +216,14 @@ class Maintenance:
             mean, count = mean + shift * share, count + len(page)
         spread = np.sqrt(squares / max(count, 1))
         return np.where(spread >= 1e-150, spread, 1.0), largest
+
+    def _circular_mean(self, axis: int, turn: float) -> float:
+        """Where the points are centred on an axis that wraps."""
+        total = 0j
+        for rows in self._records.pages(("id", "coords")):
+            values = self._records.coords(rows)[:, axis].astype(np.float64)
+            total += np.exp(2j * np.pi * (values % turn / turn)).sum()
+        return float(np.angle(total) / (2 * np.pi) * turn)
 
     def compact(self) -> int:
         with self._session.alone("compact") as db:

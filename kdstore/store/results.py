@@ -387,6 +387,7 @@ class Info(TypedDict):
     unit: str | None
     crs: str | None
     scale: tuple[float, ...] | None
+    period: tuple[float | None, ...] | None
     dtype: DType
     split: Split
     leaf_size: int

@@ -254,7 +254,7 @@ class Searcher:
         box = metrics.Box(space, arrays.corner(low, space), arrays.corner(high, space))
         arguments.include(options.include or ())  # records have it all anyway
         for axis, (least, most) in enumerate(zip(box.low.tolist(), box.high.tolist(), strict=True)):
-            if least > most and (not space.lat_lon or axis == space.lat_lon[0]):
+            if least > most and axis not in space.turns:
                 raise InputError(
                     f"on axis {axis}, low is {least:g} and high is {most:g}, so the box is inside "
                     "out. Swap them"
@@ -262,7 +262,7 @@ class Searcher:
         query = Query(NO_VALUES, ALL)
         if (where := self._one_filter(low, options)) is not None:
             self._set_filter(query, where)
-        found = self._records.select(self._index.tree().near_box(query, *box.cover()))
+        found = self._records.select(self._index.tree().near_box(query, *box.cover(), space.period))
         inside = box.holds(found.points)
         return found if inside.all() else found.take(inside.nonzero()[0])
 

@@ -75,7 +75,7 @@ def read_settings(db: Database) -> tuple[dict[str, Any], Space]:
             settings["leaf_size"] > 0 and OWN_COLUMNS <= settings["tree_columns"] <= MAX_COLUMNS
         ):
             raise ValueError("a setting is out of range")
-        names = "dims", "axes", "metric", "scale", "dtype", "lat_lon", "unit", "crs"
+        names = "dims", "axes", "metric", "scale", "dtype", "lat_lon", "unit", "crs", "period"
         return settings, Space(**{name: settings[name] for name in names})
     except KdstoreError:
         raise

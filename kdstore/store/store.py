@@ -227,6 +227,11 @@ class Store:
         return self._setting("scale")
 
     @property
+    def period(self) -> tuple[float | None, ...] | None:
+        """The length after which each axis wraps, with None for one that doesn't; or None."""
+        return self._setting("period")
+
+    @property
     def dtype(self) -> DType:
         """The type of the coordinates."""
         return self._setting("dtype")
@@ -591,7 +596,8 @@ class Store:
     ) -> Records:
         """The points from corner `low` to corner `high`, inclusive, in the order of their ids.
 
-        On a haversine store, a box from longitude 170 to -170 crosses the antimeridian.
+        On a haversine store, a box from longitude 170 to -170 crosses the antimeridian. Likewise
+        on an axis with a period of 24, one from 22 to 1 wraps.
         """
         options = SearchOptions(where=where, match=match, include=include)
         return self._read(self._searcher.in_box, low, high, options)
@@ -1115,6 +1121,7 @@ def create(
     *,
     metric: Metric | None = None,
     scale: Numbers | None = None,
+    period: Values | None = None,
     dtype: DType | type[np.generic] | np.dtype[np.generic] = "float64",
     split: Split = "range",
     leaf_size: int | None = None,
@@ -1135,6 +1142,7 @@ def create(
     cache_mb, timeout = _limits(cache_mb, timeout)
     optional = {
         "scale": scale,
+        "period": period,
         "leaf_size": leaf_size,
         "id_type": id_type,
         "label_type": label_type,

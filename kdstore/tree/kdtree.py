@@ -91,16 +91,23 @@ class KDTree:
         self._cache.weight()
         return self._cache.arena.boxes[ROOT, :POINT].astype(np.float64)
 
-    def near_box(self, query: Query, low: Array, high: Array) -> Array:
-        """The keys of a query's matches in a box, and perhaps of a few just outside it."""
+    def near_box(self, query: Query, low: Array, high: Array, period: Array | None) -> Array:
+        """The keys of a query's matches in a box, and perhaps of a few just outside it.
+
+        On an axis with a finite period, the box may reach past either end.
+        """
         lowest, highest = self.bounds()
-        low, high = np.maximum(low, lowest), np.minimum(high, highest)
+        wraps = np.zeros(len(low), bool) if period is None else np.isfinite(period)
+        low = np.where(wraps, low, np.maximum(low, lowest))
+        high = np.where(wraps, high, np.minimum(high, highest))
         if (low > high).any():
             return np.empty(0, np.int64)
         # The box is the Chebyshev unit ball, once each axis is scaled by half its side.
         centre = (low + high) / 2
         halves = np.maximum(np.maximum(high - centre, centre - low), 1e-300)
-        params = MetricParams(reduction=MAXIMUM, scale=halves, p=0.0, euclidean_ratio=1.0)
+        if period is not None:
+            centre[wraps] %= period[wraps]
+        params = MetricParams(MAXIMUM, scale=halves, p=0.0, euclidean_ratio=1.0, period=period)
         query = replace(query, points=centre[None], limits=UNIT, params=params)
         return self.search(query).keys
 

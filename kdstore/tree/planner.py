@@ -190,9 +190,10 @@ class Planner:
 
     def _is_scannable(self, query: Query) -> bool:
         params, spec = query.params, self.cache.spec
-        if not self._may_scan or not (
-            params is None or (params.reduction == SQUARES and not params.p)
-        ):
+        is_euclidean = params is None or (
+            params.reduction == SQUARES and not params.p and params.period is None
+        )
+        if not (self._may_scan and is_euclidean):
             return False
         if self.fits or self.sketch:
             return True

@@ -95,6 +95,6 @@ def upgrade() -> None:
     if held:
         added: dict[str, object] = {"lat_lon": lat_lon(held["metric"], held["axes"]), "thin": False}
         added |= {"index": "auto", "carried": {}, "tree_columns": 2, "crs": None}
-        added |= {"history": False, "erase_due": False}
+        added |= {"history": False, "erase_due": False, "period": None}
         added["unit"] = "km" if held["metric"] == "haversine" else None
         op.bulk_insert(settings, [{"name": k, "value": json.dumps(v)} for k, v in added.items()])

@@ -32,7 +32,7 @@ class Export:
 
     def settings(self, **more: object) -> str:
         """What an import needs to make a store like this one, as JSON."""
-        names = ("axes", "metric", "scale", "dtype", "lat_lon", "unit", "crs")
+        names = ("axes", "metric", "scale", "period", "dtype", "lat_lon", "unit", "crs")
         return to_json({name: getattr(self.store, name) for name in names} | more)
 
     def flat_columns(self, taken: Sequence[str], form: str) -> "FlatColumns":

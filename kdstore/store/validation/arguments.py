@@ -105,6 +105,28 @@ def scale(value: Any, dims: int, metric: str) -> list[float] | None:
     return [float(divisor) for divisor in divisors]
 
 
+def period(value: Any, dims: int, metric: str) -> list[float | None] | None:
+    """For each axis the length after which it wraps, or None; and None if no axis does."""
+    if value is None:
+        return None
+    lengths = np.asarray(value, object)
+    if lengths.shape != (dims,) or not all(x is None or is_number(x) for x in lengths):
+        raise InputError(
+            f"period must be {dims} numbers, one for each axis, with None for an axis that does "
+            f"not wrap, not {brief(value)}"
+        )
+    for axis, length in enumerate(lengths):
+        if length is not None and not 1 / metrics.LARGEST <= length <= metrics.LARGEST:
+            raise InputError(
+                f"a period must be None or from 1e-150 to 1e150, but axis {axis} has {length}"
+            )
+    if not any(lengths):
+        return None
+    if metric in metrics.FORMS:
+        raise InputError(f"a {metric} store takes no period. Leave it out, or give another metric")
+    return [None if length is None else float(length) for length in lengths]
+
+
 def _axes(dims: Any) -> tuple[int, list[str] | None]:
     if isinstance(dims, str) or not np.iterable(dims):
         return count("dims, unless it is a list of axis names,", dims, 1, MAX_DIMS), None
@@ -146,6 +168,7 @@ def settings(dims: Any, metric: Any, dtype: Any, split: Any, **optional: Any) ->
         "axes": axes,
         "metric": metric,
         "scale": scale(optional["scale"], dims, metric),
+        "period": period(optional["period"], dims, metric),
         "unit": None if unit is None else choice("unit", unit, metrics.RADII),
         "crs": crs,
         "dtype": choice("dtype", dtype, DTYPES),
