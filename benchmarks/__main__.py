@@ -14,6 +14,7 @@ MODULES = (
     "cases",
     "search",
     "learning",
+    "graphs",
     "change",
     "live",
     "tables",

@@ -1,5 +1,6 @@
 """Questions about the real data whose answers are known."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -49,6 +50,38 @@ def _wine(run: Run) -> None:
     run.known("wine, the same after rescaling", rmse(), "0.677")
 
 
+def _rare_wines(run: Run) -> None:
+    data = datasets.wine(run)
+    rare, truth = data.labels <= 4, data.truth <= 4
+    store = run.store(data.points, labels=rare.astype(int))
+    store.rescale("std")
+    right = store.classify(data.queries, 25, class_weight="balanced") == truth
+    found = f"{right[truth].sum()} of {truth.sum()}, {right[~truth].sum()} of {(~truth).sum()}"
+    run.known("wine, rare and other wines found when balanced", found, "16 of 22, 771 of 876")
+    store.insert(data.queries, truth.astype(int))
+    store.rescale("std")
+    with warnings.catch_warnings(action="ignore"):
+        advised = store.tune().advice is not None
+    run.known("wine, tune says that it does no better than the baseline", str(advised), "True")
+    accused = np.count_nonzero(store.suspects().labels)
+    assert accused < 183 / 10
+    run.report("wine, suspects among the 183 rare", str(accused))
+    run.known("wine, novelty a million units away", str(store.novelty([1e6] * 11)), "1.0")
+
+
+def _wrong_letters(run: Run) -> None:
+    letter = datasets.letter(run)
+    labels = np.unique(np.concatenate(letter[2:]), return_inverse=True)[1]
+    changed = run.rng.choice(len(labels), len(labels) // 20, replace=False)
+    labels[changed] = (labels[changed] + run.rng.integers(1, 26, len(changed))) % 26
+    found = run.store(np.vstack(letter[:2]), labels=labels).suspects().ids
+    precision, recall = np.isin(found, changed).mean(), np.isin(changed, found).mean()
+    assert precision >= 0.9 and recall >= 0.7
+    run.report(
+        "letter with 5% of labels changed, suspects", f"{precision:.0%} right, {recall:.0%} found"
+    )
+
+
 def cases(run: Run) -> None:
     """Known answers on the real data, always at full size."""
     if not run.has_data():
@@ -63,6 +96,9 @@ def cases(run: Run) -> None:
             run.known(name, found, f"{dims} axes, label class")
     if run.wants("wine"):
         _wine(run)
+        _rare_wines(run)
+    if run.wants("letter"):
+        _wrong_letters(run)
     for title, load, right in (
         ("letter", datasets.letter, {1: 3826, 3: 3825, 5: 3812}),
         ("MNIST zones", datasets.zones, {20: 7814}),

@@ -1,6 +1,7 @@
 """Prediction and cross-validation against scikit-learn."""
 
 import os
+from collections import Counter
 from functools import partial
 from typing import Any
 
@@ -55,24 +56,50 @@ def _race(run: Run, names: list[str], task: str, data: datasets.Split, k: int) -
         run.race(name, queries, entrant(call), rivals)
 
 
+class Balanced(neighbors.KNeighborsClassifier):
+    """scikit-learn's classifier has no class weights, so a user would divide its shares."""
+
+    def fit(self, X: Any, y: Any) -> Any:
+        self.sizes_ = np.unique(y, return_counts=True)[1]
+        return super().fit(X, y)
+
+    def predict(self, X: Any) -> Any:
+        return self.classes_[(self.predict_proba(X) / self.sizes_).argmax(axis=1)]
+
+
 def tune(run: Run) -> None:
     """Choosing k from 1 to 30 by 5 folds, on all cores. GridSearchCV tries 6 of the 30, times 5."""
-    if not (run.wants(name := "letter") and run.has_data()):
-        return
+    plain = {"weights": ["uniform"], "class_weight": [None]}
+    more = {"weights": ["uniform", "distance"], "class_weight": [None, "balanced"]}
+    for name, grid in (("letter", plain), ("letter, 2 weights and 2 class weights", more)):
+        if run.wants(name) and run.has_data():
+            _tune(run, name, grid)
+
+
+def _tune(run: Run, name: str, grid: dict[str, list[Any]]) -> None:
     letter = datasets.cut(run, datasets.letter(run))
-    points, labels = np.vstack(letter[:2]), np.concatenate(letter[2:])
-    ours = partial(run.store(points, labels=labels).tune, k=range(1, 31), folds=5)
-    scores = {row["k"]: row["score"] for row in ours().scores}
-    ks, folds, times = list(range(3, 31, 5)), StratifiedKFold(5, shuffle=True, random_state=0), {}
+    points = np.vstack(letter[:2])
+    labels = np.unique(np.concatenate(letter[2:]), return_inverse=True)[1]
+    ours = partial(run.store(points, labels=labels).tune, k=range(1, 31), folds=5, **grid)
+    scores = {
+        (row["class_weight"], row["k"], row["weights"]): row["score"] for row in ours().scores
+    }
+    theirs = {"n_neighbors": list(range(3, 31, 5)), "weights": grid["weights"]}
+    folds, times = StratifiedKFold(5, shuffle=True, random_state=0), Counter[str]()
     # Brute force already uses every core; the tree needs to be told.
     for algorithm, jobs in (("brute", None), ("kd_tree", os.cpu_count())):
-        model = neighbors.KNeighborsClassifier(algorithm=algorithm, n_jobs=jobs)
-        grid = GridSearchCV(model, {"n_neighbors": ks}, cv=folds, refit=False)
-        times[f"GridSearchCV, {algorithm}"] = 5 * timed(grid.fit, points, labels)[0]
-        theirs = grid.cv_results_["mean_test_score"]
-        # The folds and the tie rules differ.
-        np.testing.assert_allclose([scores[k] for k in ks], theirs, atol=2 / len(points) ** 0.5)
-    run.faster(name, best(ours)[0], times)
+        for class_weight in grid["class_weight"]:
+            kind = Balanced if class_weight else neighbors.KNeighborsClassifier
+            search = GridSearchCV(
+                kind(algorithm=algorithm, n_jobs=jobs), theirs, cv=folds, refit=False
+            )
+            times[f"GridSearchCV, {algorithm}"] += 5 * timed(search.fit, points, labels)[0]
+            tried = search.cv_results_["params"]
+            expected = [scores[class_weight, one["n_neighbors"], one["weights"]] for one in tried]
+            # The folds and the tie rules differ.
+            found = search.cv_results_["mean_test_score"]
+            np.testing.assert_allclose(expected, found, atol=2 / len(points) ** 0.5)
+    run.faster(name, best(ours)[0], dict(times))
 
 
 SUITES = [predict, tune]

@@ -18,6 +18,7 @@ from kdstore.errors import (
     UnknownIdError,
 )
 from kdstore.store.changes import Diff, Version
+from kdstore.store.outliers import Outliers
 from kdstore.store.results import Explanation, NeighborLists, Neighbors, Pairs, Records
 from kdstore.store.store import Store, create, open, restore
 from kdstore.store.validation.filters import Field
@@ -40,6 +41,7 @@ __all__ = [
     "Neighbors",
     "NotFoundError",
     "OutOfMemoryError",
+    "Outliers",
     "Pairs",
     "ReadOnlyError",
     "Records",

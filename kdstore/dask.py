@@ -17,7 +17,7 @@ import numpy as np
 
 import kdstore
 from kdstore.errors import ExistsError, InputError, RowError, StateError, require
-from kdstore.learning.source import Options, SearchOptions, Settings
+from kdstore.learning.source import LabelOptions, Options, Saved, SearchOptions
 from kdstore.shards import MANIFEST, Hits, Shards
 from kdstore.store.validation import arguments, rules
 from kdstore.typing import How, Labels, Values
@@ -98,13 +98,18 @@ def count(
 
 
 def classify(
-    source: Source, queries: Lazy, k: int | None = None, **options: Unpack[Options]
+    source: Source, queries: Lazy, k: int | None = None, **options: Unpack[LabelOptions]
 ) -> da.Array | dd.Series:
     """Each query's label, as a Dask array or Series. Takes `Store.classify`'s options."""
     with _open(_path(source)) as store:
-        saved: Settings = store.saved if isinstance(store, kdstore.Store) else {}
-        rule = rules.checked_rule(saved, store.metric, k, options.get("radius"), None, None)
-        may_lack_voters = rule.radius is not None or options.get("match") is not None
+        saved: Saved = store.saved if isinstance(store, kdstore.Store) else {}
+        class_weight = options.get("class_weight", rules.AS_SAVED)
+        asked = rules.Asked(k, options.get("radius"), class_weight=class_weight)
+        rule = rules.checked_rule(store, saved, store.metric, asked)
+        narrowing = rule.radius, options.get("match"), options.get("reject")
+        may_lack_voters = any(one is not None for one in narrowing) or (
+            isinstance(rule.class_weight, Mapping) and 0 in rule.class_weight.values()
+        )
         voters = store.count_with("label", options.get("where"))
         dtype = np.int64 if store.label_type == "int" and voters and not may_lack_voters else object
     return _per_query(source, queries, "classify", "label", dtype, k=k, **options)

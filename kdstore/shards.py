@@ -2,7 +2,8 @@
 
 import json
 import os
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, Generic, NamedTuple, Self, TypeVar, Unpack, overload
@@ -10,10 +11,10 @@ from typing import Any, Generic, NamedTuple, Self, TypeVar, Unpack, overload
 import numpy as np
 
 import kdstore
-from kdstore.errors import FormatError, NotFoundError
+from kdstore.errors import FormatError, InputError, NotFoundError
 from kdstore.kernels.ragged import offsets_of
 from kdstore.learning import Scores, prediction
-from kdstore.learning.source import Options, Rule, Scope, SearchOptions, Voters
+from kdstore.learning.source import LabelOptions, Options, Rule, Scope, SearchOptions, Voters
 from kdstore.store.dictionary import item_array
 from kdstore.store.validation import arguments, arrays, filters, rules
 from kdstore.store.validation import match as matching
@@ -275,14 +276,14 @@ class Shards:
 
     @overload
     def classify(
-        self, q: Points, k: int | None = None, **options: Unpack[Options]
+        self, q: Points, k: int | None = None, **options: Unpack[LabelOptions]
     ) -> LabelArray: ...
     @overload
     def classify(
-        self, q: Point, k: int | None = None, **options: Unpack[Options]
+        self, q: Point, k: int | None = None, **options: Unpack[LabelOptions]
     ) -> int | str | None: ...
     def classify(
-        self, q: Point | Points, k: int | None = None, **options: Unpack[Options]
+        self, q: Point | Points, k: int | None = None, **options: Unpack[LabelOptions]
     ) -> object:
         """As `Store.classify`."""
         return prediction.predict(self, q, *self._checked(q, "label", k, **options))
@@ -300,7 +301,7 @@ class Shards:
         return prediction.predict(self, q, *self._checked(q, "value", k, **options))
 
     def proba(
-        self, q: Point | Points, k: int | None = None, **options: Unpack[Options]
+        self, q: Point | Points, k: int | None = None, **options: Unpack[LabelOptions]
     ) -> FloatArray:
         """As `Store.proba`."""
         return prediction.probabilities(self, q, *self._checked(q, "label", k, **options))
@@ -312,11 +313,11 @@ class Shards:
         k: int | None = None,
         *,
         target: Target | None = None,
-        **options: Unpack[Options],
+        **options: Unpack[LabelOptions],
     ) -> Scores:
         """As `Store.evaluate`."""
         rule, scope = self._checked(q, "label", k, **options)
-        target = None if target is None else rules.checked_target(target)
+        target = rules.implied_target(target, options.get("class_weight"))
         return prediction.evaluate(
             self, q, truth, rule, target, scope.where, scope.workers, scope.match
         )
@@ -324,6 +325,13 @@ class Shards:
     def check_queries(self, q: Point | Points, match: Match = None) -> tuple[FloatArray, bool]:
         """As `Store.check_queries`."""
         return self.stores[0].check_queries(q, match)
+
+    def class_sizes(self, scope: Scope) -> Mapping[int | str, int]:
+        """As `Store.class_sizes`."""
+        sizes: Counter[Any] = Counter()
+        for store, own in self._filtered(scope.where, scope.match):
+            sizes.update(store.class_sizes(scope._replace(where=own)))
+        return sizes
 
     def find_voters(self, points: FloatArray, rule: Rule, scope: Scope) -> Voters:
         """As `Store.find_voters`."""
@@ -348,12 +356,17 @@ class Shards:
         k: object,
         radius: object = None,
         weights: object = None,
+        class_weight: object = None,
+        reject: object = None,
         p: object = None,
         where: Where = None,
         match: Match = None,
         workers: int | None = None,
     ) -> tuple[Rule, Scope]:
-        rule = rules.checked_rule({}, self.metric, k, radius, p, weights)
+        if reject is not None:
+            raise InputError("reject takes one store, not a folder of shards. Leave it out")
+        given = rules.Asked(k, radius, p, weights, class_weight)
+        rule = rules.checked_rule(self, {}, self.metric, given)
         asked = None if match is None else _match_columns(match, q, self.check_queries(q, match)[0])
         return rule, Scope(target, where, workers, asked)
 

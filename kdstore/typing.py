@@ -21,6 +21,8 @@ IdType: TypeAlias = Literal["int", "text"]  # of labels too
 How: TypeAlias = Literal["left", "inner"]
 Weights: TypeAlias = Literal["uniform", "distance"]
 Target: TypeAlias = Literal["label", "value"]
+Scoring: TypeAlias = Literal["accuracy", "balanced_accuracy", "f1_macro", "rmse", "mae"]
+ClassWeight: TypeAlias = Literal["balanced"] | Mapping[Any, float] | None  # by label
 
 _Item = TypeVar("_Item", covariant=True)
 

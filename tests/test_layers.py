@@ -27,7 +27,7 @@ BELOW = {
     "__init__": {"store"},
     "files": {*STORE, "storage"},
     "shards": {*STORE, "kernels"},
-    "sklearn": STORE,
+    "sklearn": {*STORE, "kernels"},
     "dask": {*STORE, "shards"},
     "plot": STORE,
     "cli": {"__init__", "learning", "files", "plot"},

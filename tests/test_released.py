@@ -132,16 +132,23 @@ def test_a_pickled_store_answers_as_before_and_takes_writes(name):
             assert_whole(again, ANSWERS[name]["after"])
 
 
+def estimator_answers(model):
+    """What it answers, less the parameters that 0.1.0 did not have."""
+    found = released.estimator_answers(model)
+    assert [found["params"].pop(name) for name in ("algorithm", "metric_params")] == ["auto", None]
+    return found
+
+
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
 @pytest.mark.parametrize("name", released.ESTIMATORS)
 def test_a_pickled_estimator_predicts_as_before_and_goes_on_learning(name):
     model = unpickled(name)
     with model.store_:
-        assert_same(released.estimator_answers(model), ANSWERS[name]["before"])
+        assert_same(estimator_answers(model), ANSWERS[name]["before"])
         assert model.store_.readonly == ("after" not in ANSWERS[name])
         if not model.store_.readonly:
             released.extend(model)
-            assert_same(released.estimator_answers(model), ANSWERS[name]["after"])
+            assert_same(estimator_answers(model), ANSWERS[name]["after"])
         assert model.store_.check() == []
 
 

@@ -16,8 +16,12 @@ from kdstore.errors import KdstoreError, suggestion
 # The verbs under each heading of --help.
 SECTIONS = {
     "Write": ["create", "import", "insert", "update", "delete"],
-    "Search": ["nearest", "neighbors", "within", "count", "join", "box", "get", "pairs"],
-    "Learn": ["classify", "regress", "tune", "evaluate", "suspects", "rescale"],
+    "Search": ["nearest", "neighbors", "within", "count", "join", "box", "get"],
+    "Link": ["pairs", "groups", "graph"],
+    "Learn": [
+        *("classify", "regress", "tune", "evaluate"),
+        *("suspects", "novelty", "outliers", "rescale"),
+    ],
     "See": ["info", "explain", "tree", "plot"],
     "History": ["log", "diff", "tag", "undo", "revert", "forget", "history"],
     "Keep": ["export", "backup", "restore", "check", "index", "rebuild", "compact", "widen"],

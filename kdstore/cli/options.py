@@ -192,6 +192,27 @@ workers = click.option(
     "--workers", type=POSITIVE, metavar="N", help="Threads to search with.  [default: every core]"
 )
 
+limit = click.option("--limit", type=POSITIVE, metavar="N", help="Only the closest N.")
+
+
+def radius(*, required: bool) -> Decorator:
+    """`--radius`, of a search."""
+    text = "The greatest distance, inclusive, in the store's unit: km by default on a sphere."
+    return click.option("-r", "--radius", type=float, required=required, metavar="R", help=text)
+
+
+def around_stored(verb: Verb) -> Verb:
+    """Add the options of a search whose queries are stored points."""
+    match = click.option(
+        "--match",
+        multiple=True,
+        metavar="FIELD",
+        callback=lambda context, option, fields: fields or None,
+        help="Each point finds only those that equal it in this field. Can be repeated.",
+    )
+    return where(match(p(workers(verb))))
+
+
 output_format = click.option(
     "--format",
     "form",
@@ -244,6 +265,16 @@ voting = group(
     ),
     weights=click.option("--weights", type=WEIGHTS, help="[default: as tuned, or uniform]"),
     p=p,
+)
+
+class_weight = click.option(
+    "--class-weight",
+    metavar="balanced|none|LABEL=W,...",
+    help="Multiplies each vote.  [default: as tuned, or none]",
+)
+
+reject = click.option(
+    "--reject", type=float, metavar="SHARE", help="Give no answer above this novelty, as in 0.99."
 )
 
 

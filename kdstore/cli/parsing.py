@@ -78,6 +78,22 @@ def parse_ids(texts: Iterable[str], store: Store) -> list[int | str]:
     return ids
 
 
+def parse_class_weight(text: str, store: Store) -> Any:
+    """Read `balanced`, `none`, `LABEL=WEIGHT,...`, or a JSON object for labels that have commas."""
+    if text in ("balanced", "none"):
+        return None if text == "none" else text
+    try:
+        if text.lstrip().startswith("{"):
+            pairs = list(json.loads(text).items())
+        else:
+            pairs = [cell.strip().rsplit("=", 1) for cell in text.split(",")]
+        return {parse_key(label, store.label_type): float(weight) for label, weight in pairs}
+    except (ValueError, TypeError, RecursionError):
+        raise InputError(
+            f"--class-weight takes balanced, none, or weights as in cat=2,dog=1, not {text!r}"
+        ) from None
+
+
 def parse_meta(texts: Iterable[str], store: Store) -> dict[str, Any]:
     """Merge `KEY=VALUE` pairs and JSON objects into one point's meta."""
     meta: dict[str, Any] = {}

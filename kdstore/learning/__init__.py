@@ -3,11 +3,12 @@
 from kdstore.learning.scores import LabelScores, Scores, ValueScores, merge_scores
 from kdstore.learning.source import TARGETS, WEIGHTS, NeighborSource
 from kdstore.learning.suspects import Suspects
-from kdstore.learning.tuning import Tuning
+from kdstore.learning.tuning import BaselineWarning, Tuning
 
 __all__ = [
     "TARGETS",
     "WEIGHTS",
+    "BaselineWarning",
     "LabelScores",
     "NeighborSource",
     "Scores",

@@ -10,6 +10,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from kdstore.errors import InputError
+from kdstore.kernels.positions import Positions
 from kdstore.learning.source import ExampleSource, Scope
 from kdstore.typing import Array
 
@@ -20,13 +21,11 @@ class Units:
     def __init__(self, keys: Array, units: Array, share: float = 0.0) -> None:
         self.keys, self.units = keys, units
         self.share = share  # the part of a point's neighbours expected in its own unit
-        self._gapless = int(keys[-1]) - int(keys[0]) == len(keys) - 1
+        self._positions = Positions(keys)
 
     def of(self, keys: Array) -> Array:
         """The unit of each key."""
-        if self._gapless:  # the usual case, and many times faster than a binary search
-            return self.units[keys - self.keys[0]]
-        return self.units[np.searchsorted(self.keys, keys)]
+        return self.units[self._positions.of(keys)]
 
 
 def assign_units(

@@ -9,6 +9,7 @@ from kdstore.errors import InputError
 from kdstore.learning import scores, votes
 from kdstore.learning.scores import LabelScores, Scores, ValueScores
 from kdstore.learning.source import TARGETS, NeighborSource, Rule, Scope, Voters
+from kdstore.learning.weighting import weighted
 from kdstore.typing import Array, FloatArray, Labels, Point, Points, Target, Values, Where
 
 # How many neighbours one search may return, which bounds the memory of a large batch.
@@ -21,6 +22,11 @@ def first_run(rule: Rule) -> int:
     return 16 if rule.k is None else max(1, NEIGHBOR_BUDGET // rule.k)
 
 
+def find_voters(source: NeighborSource, points: Array, rule: Rule, scope: Scope) -> Voters:
+    """One search, with the rule's class weights."""
+    return weighted(source, source.find_voters(points, rule, scope), rule.class_weight, scope)
+
+
 def search_in_runs(
     source: NeighborSource, points: Array, rule: Rule, scope: Scope
 ) -> Iterator[tuple[slice, Voters]]:
@@ -28,7 +34,7 @@ def search_in_runs(
     start, step = 0, first_run(rule)
     while start < max(len(points), 1):  # an empty batch still has its options checked
         run = slice(start, start + step)
-        voters = source.find_voters(points[run], rule, scope.of_queries(run))
+        voters = find_voters(source, points[run], rule, scope.of_queries(run))
         yield run, voters
         start += step
         each = len(voters.distances) // step + 1
@@ -57,7 +63,7 @@ def predict(source: NeighborSource, q: Point | Points, rule: Rule, scope: Scope)
     """A label or value for one point, or an array of them for a batch."""
     points, single = source.check_queries(q, scope.match)
     if len(points) <= first_run(rule):  # one search is its own snapshot
-        voters = source.find_voters(points, rule, scope)
+        voters = find_voters(source, points, rule, scope)
         if not len(voters.keys):
             require_target(source, scope.target)
         answers = votes.answers(voters, scope.target, rule.weights)

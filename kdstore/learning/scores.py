@@ -1,7 +1,6 @@
 """Scores of predictions against the truth, for labels and for values."""
 
 import math
-import sys
 from collections.abc import Sequence
 from numbers import Integral, Real
 from typing import Any
@@ -10,6 +9,7 @@ import numpy as np
 
 from kdstore.display import Columns, Tabular, cached
 from kdstore.errors import InputError, RowError
+from kdstore.learning.measures import Errors, label_baselines, label_measures, value_baselines
 from kdstore.typing import Array, FloatArray, IntArray, LabelArray, Target
 
 
@@ -24,8 +24,12 @@ class Scores(Tabular):
     unanswered: int
     truth: LabelArray | FloatArray
     predicted: LabelArray | FloatArray
+    baseline: float  # the accuracy of always giving the commonest true label, or the mean's rmse
+    baselines: dict[str, float]  # the same for each measure
     # For labels
     accuracy: float
+    balanced_accuracy: float
+    f1_macro: float
     correct: int
     classes: LabelArray
     precision: FloatArray
@@ -58,10 +62,13 @@ class LabelScores(Scores):
         self.points = len(true)
         self.unanswered = len(true) - len(self._true)
         self.correct = int(right.sum())
-        self.accuracy = self.correct / self.points
         self.support = np.bincount(true, minlength=len(names))
-        self.precision = right / np.bincount(self._said, minlength=len(names)).clip(1)
-        self.recall = right / self.support.clip(1)
+        times_said = np.bincount(self._said, minlength=len(names))
+        self.precision, self.recall = right / times_said.clip(1), right / self.support.clip(1)
+        measures = label_measures(right, times_said, self.support)
+        self.accuracy, self.balanced_accuracy, self.f1_macro = map(float, measures.values())
+        self.baselines = label_baselines(self.support)
+        self.baseline = self.baselines["accuracy"]
 
     @cached
     def confusion(self) -> IntArray:
@@ -88,17 +95,19 @@ class ValueScores(Scores):
         self.points = len(truth)
         self.unanswered = len(truth) - int(answered.sum())
         self.rmse = self.mae = self.r2 = math.nan
+        self.baselines = {"rmse": math.nan, "mae": math.nan}
         if answered.any():
             truth, predicted = truth[answered], predicted[answered]
-            self.rmse = float(SquaredErrors().add(predicted, truth).rmse())
-            self.mae = 2 * safe_mean(np.abs(predicted / 2 - truth / 2))
-            spread = float(SquaredErrors().add(truth, safe_mean(truth)).rmse())
+            self.rmse, self.mae = map(float, Errors().add(predicted, truth).measures().values())
+            self.baselines = value_baselines(truth)
+            spread = self.baselines["rmse"]
             # A constant truth has no variance to explain: 1 if it was met, else 0.
             ratio = self.rmse / spread if spread else float(self.rmse > 0)
             self.r2 = 1 - ratio * ratio
+        self.baseline = self.baselines["rmse"]
 
     def _columns(self) -> Columns:
-        names = ("rmse", "mae", "r2", "points", "unanswered")
+        names = ("rmse", "mae", "r2", "points", "unanswered", "baseline")
         return {name: [getattr(self, name)] for name in names}
 
     def __repr__(self) -> str:
@@ -114,41 +123,6 @@ def merge_scores(parts: Sequence[Scores]) -> Scores:
     if parts[0].target == "value":
         return ValueScores(truth, predicted)
     return LabelScores(truth.tolist(), predicted.tolist())
-
-
-class SquaredErrors:
-    """A running sum for each column, in a unit so near its largest error that none overflows."""
-
-    def __init__(self) -> None:
-        self._count = 0
-        self._total, self._unit = np.zeros(()), np.array(sys.float_info.min)
-
-    def add(self, predicted: Array, truth: Array | float) -> "SquaredErrors":
-        """Count in some more rows."""
-        halves = predicted / 2 - truth / 2  # a whole error can be past the largest float
-        unit = np.maximum(self._unit, _unit_for(halves))
-        self._total = self._total * (self._unit / unit) ** 2 + np.square(halves / unit).sum(axis=0)
-        self._unit = unit
-        self._count += len(halves)
-        return self
-
-    def rmse(self) -> Array:
-        """The root of the mean, for each column."""
-        with np.errstate(over="ignore"):
-            return 2 * np.sqrt(self._total / self._count) * self._unit
-
-
-def safe_mean(numbers: Array) -> float:
-    """The mean, even where the sum would overflow."""
-    unit = _unit_for(numbers)
-    scaled = numbers / unit
-    return float(scaled.mean().clip(scaled.min(), scaled.max()) * unit)
-
-
-def _unit_for(numbers: Array) -> Array:
-    """The power of two just below each column's largest size. Dividing by it rounds nothing."""
-    _, exponents = np.frexp(np.abs(numbers).max(axis=0, initial=sys.float_info.min))
-    return np.ldexp(0.5, exponents)
 
 
 def truth_cells(truth: object, queries: int) -> list[Any]:

@@ -1,17 +1,21 @@
 """What learning asks of a store, or of shards, and the records that pass between them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol, TypedDict, get_args
 
+import numpy as np
+
 from kdstore.typing import (
     Array,
+    ClassWeight,
     FloatArray,
     IdType,
     LabelArray,
     Match,
     Point,
     Points,
+    Scoring,
     Target,
     Weights,
     Where,
@@ -19,6 +23,7 @@ from kdstore.typing import (
 
 TARGETS: tuple[Target, ...] = get_args(Target)
 WEIGHTS: tuple[Weights, ...] = get_args(Weights)
+NO_FACTORS = np.empty(0)
 
 
 class Rule(NamedTuple):
@@ -28,6 +33,8 @@ class Rule(NamedTuple):
     radius: float | None
     p: float | None
     weights: Weights
+    class_weight: ClassWeight = None
+    reject: float | None = None  # a query whose novelty is above this gets no voters
 
 
 class Settings(TypedDict, total=False):
@@ -37,6 +44,14 @@ class Settings(TypedDict, total=False):
     radius: float | None
     p: float | None
     weights: Weights
+    class_weight: ClassWeight
+
+
+class Saved(Settings, total=False):
+    """What `tune` keeps in a store: its winner, and what that was chosen by."""
+
+    scoring: Scoring
+    baseline: float
 
 
 class SearchOptions(TypedDict, total=False):
@@ -53,6 +68,13 @@ class Options(SearchOptions, total=False):
 
     radius: float | None
     weights: Weights | None
+    reject: float | None
+
+
+class LabelOptions(Options, total=False):
+    """The keyword arguments of a prediction of labels."""
+
+    class_weight: ClassWeight
 
 
 class Scope(NamedTuple):
@@ -69,6 +91,13 @@ class Scope(NamedTuple):
             return self
         return self._replace(match={name: cells[run] for name, cells in self.match.items()})
 
+    def alike(self) -> list[Array]:
+        """The numbers of the queries, in groups that ask `match` for the same."""
+        groups: dict[tuple[Any, ...], list[int]] = {}
+        for row, cells in enumerate(zip(*(self.match or {}).values(), strict=True)):
+            groups.setdefault((*cells, *map(type, cells)), []).append(row)  # as True equals 1
+        return list(map(np.array, groups.values()))
+
 
 class Voters(NamedTuple):
     """Flat lists of neighbours: query i's are at offsets[i]:offsets[i + 1], nearest first."""
@@ -78,9 +107,10 @@ class Voters(NamedTuple):
     keys: Array
     targets: Array  # int32 label codes, or float64 values
     decode: Callable[[Array], Array]  # label codes to labels, and -1 to None
+    factors: Array = NO_FACTORS  # if there are any, what each vote is multiplied by
 
     def take(self, picks: Array, offsets: Array) -> "Voters":
-        """Some of the neighbours, in new lists."""
+        """Some of the neighbours, in new lists with no factors."""
         distances, keys, targets = self.distances[picks], self.keys[picks], self.targets[picks]
         return Voters(offsets, distances, keys, targets, self.decode)
 
@@ -117,6 +147,7 @@ class NeighborSource(Protocol):
     def snapshot(self) -> AbstractContextManager[object]: ...
     def check_queries(self, q: Point | Points, match: Match = None) -> tuple[FloatArray, bool]: ...
     def count_with(self, target: Target, where: Where = None) -> int: ...
+    def class_sizes(self, scope: Scope) -> Mapping[int | str, int]: ...
     def find_voters(self, points: FloatArray, rule: Rule, scope: Scope) -> Voters: ...
 
 

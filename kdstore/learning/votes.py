@@ -36,7 +36,7 @@ def majority_vote(voters: Voters, weights: Weights, cutoffs: Cutoffs) -> tuple[A
     winners, shares = np.empty(shape, np.int32), np.empty(shape)
     codes = int(labels.max()) + 1 if len(labels) else 0
     scratch = np.zeros(codes), np.empty(codes, np.int64)
-    lists = voters.offsets, voters.distances, labels, weights == "distance"
+    lists = voters.offsets, voters.distances, labels, voters.factors, weights == "distance"
     kernels.majority_vote(len(labels) + winners.size, *lists, *cutoffs, *scratch, winners, shares)
     return winners, shares
 
@@ -44,7 +44,7 @@ def majority_vote(voters: Voters, weights: Weights, cutoffs: Cutoffs) -> tuple[A
 def weighted_mean(voters: Voters, weights: Weights, cutoffs: Cutoffs) -> Array:
     """The mean value (NaN for none), (queries, cutoffs)."""
     means = np.empty((len(voters.offsets) - 1, len(cutoffs.ks)))
-    lists = voters.offsets, voters.distances, voters.targets, weights == "distance"
+    lists = voters.offsets, voters.distances, voters.targets, voters.factors, weights == "distance"
     kernels.weighted_mean(len(voters.targets) + means.size, *lists, *cutoffs, means)
     return means
 
@@ -62,5 +62,6 @@ def class_probabilities(voters: Voters, weights: Weights, classes: Array, shares
     column_of = np.bincount(voters.targets)
     codes = np.flatnonzero(column_of)
     column_of[codes] = np.searchsorted(classes, voters.decode(codes))
-    lists = voters.offsets, voters.distances, column_of[voters.targets], weights == "distance"
+    columns = column_of[voters.targets]
+    lists = voters.offsets, voters.distances, columns, voters.factors, weights == "distance"
     kernels.class_probabilities(len(voters.targets) + shares.size, *lists, shares)

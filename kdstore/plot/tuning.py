@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from kdstore.learning import Tuning
-from kdstore.plot.style import UNKNOWN, frame, legend, mark, palette, title
+from kdstore.plot.style import UNKNOWN, caption, frame, legend, mark, palette, title
 
 
 def plot_tuning(ax: Axes, tuning: Tuning) -> Axes:
@@ -26,13 +26,16 @@ def plot_tuning(ax: Axes, tuning: Tuning) -> Axes:
     for (name, curve), color in zip(curves.items(), palette(len(curves)), strict=True):
         (line,) = ax.plot(*zip(*curve, strict=True), color=color, marker="o", markersize=3.5)
         entries.append((line, name))
-    is_share = tuning.measure == "accuracy"
+    is_share = tuning.target == "label"
     score = format(tuning.score, ".2%" if is_share else ".4g")
     best = tuning.best[along] or 0
     star = mark(ax, best, tuning.score)
-    legend(ax, [*entries, (star, f"best: {score} at {along} = {best:g}")])
+    entries.append((star, f"best: {score} at {along} = {best:g}"))
+    if tuning.advice:  # otherwise it lies far off, and would flatten the curves
+        entries.append((ax.axhline(tuning.baseline, color=UNKNOWN, linestyle="--"), "baseline"))
+    legend(ax, entries)
 
-    frame(ax, along, "accuracy" if is_share else "RMSE")
+    frame(ax, along, tuning.measure.replace("_", " ") if is_share else tuning.measure.upper())
     ax.grid(axis="y", color=UNKNOWN, linewidth=0.4, alpha=0.6)
     ax.spines[["top", "right"]].set_visible(False)
     if along == "k":
@@ -44,4 +47,5 @@ def plot_tuning(ax: Axes, tuning: Tuning) -> Axes:
 
 
 def _name(row: Mapping[str, Any]) -> str:
-    return f"{row['weights']} weights" + ("" if row["p"] is None else f", p = {row['p']:g}")
+    name = f"{row['weights']} weights" + ("" if row["p"] is None else f", p = {row['p']:g}")
+    return f"{name}, classes {caption(row['class_weight'])}" if row.get("class_weight") else name

@@ -1,16 +1,19 @@
 """What `kdstore.learning` needs of a store: the neighbours that vote, and the points to predict."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
+from kdstore.kernels.layout import LABEL
 from kdstore.learning.source import Examples, Rule, Scope, Subset, Voters
 from kdstore.storage.where import Filter
 from kdstore.store.dictionary import item_array
 from kdstore.store.extent import Extent
 from kdstore.store.index import Index
+from kdstore.store.outliers import Detector
 from kdstore.store.records import INDEXED, RecordTable
 from kdstore.store.searcher import ALL, Searcher, SearchOptions
 from kdstore.store.session import Session
@@ -18,15 +21,24 @@ from kdstore.store.validation import filters, meta, rules
 from kdstore.tree.query import QueryResult
 from kdstore.typing import Array, Target
 
+MAX_SIZES = 1024  # the most filters whose class sizes are kept
+
 
 class ExampleTable:
     """The methods that give iterators or a subset need a snapshot; the rest run inside `read`."""
 
     def __init__(
-        self, session: Session, records: RecordTable, index: Index, searcher: Searcher
+        self,
+        session: Session,
+        records: RecordTable,
+        index: Index,
+        searcher: Searcher,
+        detector: Detector,
     ) -> None:
         self._session, self._records = session, records
-        self._index, self._searcher = index, searcher
+        self._index, self._searcher, self._detector = index, searcher, detector
+        self._sizes: dict[Filter | None, dict[Any, int]] = {}
+        self._sizes_epoch = session.epoch
 
     def _conditions(self, scope: Scope) -> Filter | None:
         where = self._records.conditions(scope.where)
@@ -39,10 +51,26 @@ class ExampleTable:
             return self._index.count(self._conditions(scope))
         return state.labelled if scope.target == "label" else state.valued
 
-    def rule(self, k: object, radius: object, p: object, weights: object) -> Rule:
-        """A prediction's arguments, checked and filled in from the saved settings."""
-        saved = rules.from_stored(self._session.settings["saved"])
-        return rules.checked_rule(saved, self._session.space.metric, k, radius, p, weights)
+    def class_sizes(self, scope: Scope) -> Mapping[int | str, int]:
+        """How many points in the scope of one query have each label, kept until a write."""
+        options = SearchOptions(where=scope.where, match=scope.match)
+        ((_, where),) = self._searcher.filters_of(1, options)
+        if self._sizes_epoch != self._session.epoch or len(self._sizes) > MAX_SIZES:
+            self._sizes, self._sizes_epoch = {}, self._session.epoch
+        if where not in self._sizes:
+            self._sizes[where] = self._count_classes(where)
+        return self._sizes[where]
+
+    def _count_classes(self, where: Filter | None) -> dict[Any, int]:
+        if where is None:
+            return self._records.label_uses()
+        predicate = self._index.predicates.compile(filters.both(where, filters.having("label")))
+        sizes = np.zeros(self._session.state.next_label, np.int64)
+        for batch in self._index.tree().matches(predicate, "label"):
+            np.add.at(sizes, batch.fields[:, LABEL].astype(np.intp), 1)
+        codes = np.flatnonzero(sizes)
+        labels = self._records.label_decoder(codes)(codes)
+        return dict(zip(labels.tolist(), sizes[codes].tolist(), strict=True))
 
     def _as_voters(self, found: QueryResult, target: Target) -> Voters:
         return Voters(
@@ -62,7 +90,13 @@ class ExampleTable:
             radius=rule.radius,
             target=scope.target,
         )
-        return self._as_voters(self._searcher.search(points, rule.k or ALL, options), scope.target)
+        found = self._searcher.search(points, rule.k or ALL, options)
+        if rule.reject is not None:
+            everyone = replace(options, radius=None, target=None)
+            novelty = self._detector.novelty(points, rule.k or rules.DEFAULT_K, everyone)
+            is_usual = novelty <= rule.reject
+            found = found.take(np.repeat(is_usual, found.counts), found.counts * is_usual)
+        return self._as_voters(found, scope.target)
 
     def scan(self, scope: Scope, keys: Array | None) -> Iterator[Examples]:
         records, names = self._records, ("id", "name", scope.target, "coords")

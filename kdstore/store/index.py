@@ -212,7 +212,7 @@ class Index:
         """The keys of the points that match, in no order."""
         if where is None or not self.predicates.is_in_tree(where):
             return np.concatenate([NO_IDS, *points.matching_ids(self._session.db, where)])
-        batches = self.tree().matches(self.predicates.compile(where), only_ids=True)
+        batches = self.tree().matches(self.predicates.compile(where), "id")
         return np.concatenate([batch.ids for batch in batches])
 
     def groups(self, where: Filter | None, like: Sequence[Condition], build: bool) -> Groups | None:

@@ -56,7 +56,7 @@ class Maintenance:
             id_type=settings["id_type"],
             label_type=settings["label_type"],
             indexed=fields.indexed(settings),
-            saved=rules.from_stored(settings["saved"]),
+            saved=rules.from_stored(settings),
             format=schema.REVISION,
             nodes=nodes,
             leaves=leaves,

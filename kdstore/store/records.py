@@ -24,6 +24,7 @@ from kdstore.store.fields import FieldIndex
 from kdstore.store.results import Included, Origin, Records
 from kdstore.store.session import Savepoint, Session
 from kdstore.store.validation import arguments, arrays, filters, meta
+from kdstore.tree.query import NO_LABELS
 from kdstore.typing import Array, Where
 
 RECORD = ("id", "name", "label", "value", "coords", "meta")
@@ -141,9 +142,13 @@ class RecordTable:
         self._session.state.next_label = 0
         self._forget()
 
-    def classes(self) -> Array:
+    def label_uses(self) -> dict[Any, int]:
+        """How many points have each label, in the order of the labels."""
         self.flush()
-        return item_array(list(catalog.label_uses(self._db)), self._session.settings["label_type"])
+        return catalog.label_uses(self._db)
+
+    def classes(self) -> Array:
+        return item_array(list(self.label_uses()), self._session.settings["label_type"])
 
     # Finding rows
 
@@ -151,7 +156,7 @@ class RecordTable:
     def id_column(self) -> str:
         return "name" if self._session.settings["id_type"] == "text" else "id"
 
-    def conditions(self, where: Where) -> Filter | None:
+    def conditions(self, where: Where | filters.Parsed) -> Filter | None:
         session = self._session
         return filters.parse(where, session.settings, session.fields, not session.state.points)
 
@@ -291,6 +296,11 @@ class RecordTable:
         kind, column = self._session.settings["id_type"] or "int", self.id_column
         pages = self.pages(("id",) if column == "id" else ("id", column))
         return np.concatenate([item_array([], kind), *(item_array(p[column], kind) for p in pages)])
+
+    def ids_of(self, keys: Array) -> Array:
+        """The ids of the points with these keys."""
+        names = self.origin(keys, NO_LABELS).names
+        return names(keys) if names else keys
 
     def select(self, keys: Array) -> Records:
         """The points with these keys, in the order of the keys' values."""

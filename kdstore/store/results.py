@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from kdstore.display import Columns, Tabular, cached
 from kdstore.errors import DamagedError, RowError, StateError
-from kdstore.learning.source import Settings
+from kdstore.learning.source import Saved
 from kdstore.metrics import Space, default_axes
 from kdstore.store import cells
 from kdstore.store.dictionary import Decoder
@@ -394,7 +394,7 @@ class Info(TypedDict):
     id_type: IdType | None
     label_type: IdType | None
     indexed: tuple[str, ...]
-    saved: Settings
+    saved: Saved
     format: str
     nodes: int
     leaves: int

@@ -3,7 +3,7 @@
 import functools
 import itertools
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,12 +14,11 @@ from kdstore.errors import InputError
 from kdstore.kernels.distance import AS_IS
 from kdstore.kernels.ragged import offsets_of
 from kdstore.storage import points as table
-from kdstore.storage.points import Columns
 from kdstore.storage.where import Filter
 from kdstore.store.extent import Extent
 from kdstore.store.index import Index
-from kdstore.store.records import INDEXED, RECORD, RecordTable
-from kdstore.store.results import Explanation, NeighborLists, Neighbors, Origin, Pairs, Records
+from kdstore.store.records import RECORD, RecordTable
+from kdstore.store.results import Explanation, NeighborLists, Neighbors, Origin, Records
 from kdstore.store.session import Session
 from kdstore.store.validation import arguments, arrays, filters
 from kdstore.store.validation import match as matching
@@ -38,13 +37,14 @@ class SearchOptions:
     """The arguments that searches share, as the user gave them."""
 
     p: Any = None
-    where: Where = None
+    where: Where | filters.Parsed = None
     workers: Any = None
     match: Any = None
     include: Any = None
     radius: Any = None
     target: Target | None = None  # only points that have a label, or a value
     ranked: bool = False  # report the reduced distances that points are ranked by
+    in_tree: bool = False  # the points are in the tree's coordinates already
 
 
 def _limits(radius: Any, count: int, report_as: int) -> Array:
@@ -53,6 +53,19 @@ def _limits(radius: Any, count: int, report_as: int) -> Array:
     radii = list(map(arguments.radius, arrays.items("radii", radius, count)))
     limits = {r: metrics.limit_of(r, report_as) for r in set(radii)}
     return np.array([limits[r] for r in radii] or [0.0])
+
+
+def _narrowed(
+    where: Filter | None, group_of_each: Array, asked: list[Any]
+) -> Iterator[tuple[Array, Filter | None]]:
+    """The rows of each group of queries, and `where` with the group's own conditions."""
+    order = group_of_each.argsort(kind="stable")
+    ends = offsets_of(np.bincount(group_of_each, minlength=len(asked))).tolist()
+    for conditions, (start, end) in zip(asked, itertools.pairwise(ends), strict=True):
+        yield (
+            order[start:end],
+            functools.reduce(filters.both, conditions, where) if conditions else (),
+        )
 
 
 class Searcher:
@@ -98,14 +111,14 @@ class Searcher:
         if query is None:
             query = self._prepared[key] = self._new_query(k, p, workers, options)
         space = session.space
-        query.points = space.to_tree(points) if space.mapped else points
+        query.points = space.to_tree(points) if space.mapped and not options.in_tree else points
         query.limits = (
             NO_LIMIT if radius is None else _limits(radius, len(points), space.measure(p)[1])
         )
         query.predicate = None
         return query
 
-    def _filter(self, options: SearchOptions) -> Filter | None:
+    def filter(self, options: SearchOptions) -> Filter | None:
         where, target = self._records.conditions(options.where), options.target
         if target and self._eligible(target) < self._session.state.points:
             return filters.both(where, filters.having(target))
@@ -121,7 +134,7 @@ class Searcher:
         """`options.match` must be checked, as the points are."""
         query = self.prepare(points, k, options)
         is_plain = options.where is None and options.target is None
-        where = None if is_plain else self._filter(options)
+        where = None if is_plain else self.filter(options)
         try:
             if options.match is not None:
                 return self._search_groups(query, k, where, options.match)
@@ -159,25 +172,29 @@ class Searcher:
         pays = len(real) > 2 and len(real) * each > GROUP_POINT * self._session.state.points
         if groups := self._index.groups(where, real[0], build=pays):
             return groups.search(query, group_of_each, asked)
-        order, parts = group_of_each.argsort(kind="stable"), []
-        ends = offsets_of(np.bincount(group_of_each, minlength=len(asked))).tolist()
-        for conditions, (start, end) in zip(asked, itertools.pairwise(ends), strict=True):
-            if conditions:
-                rows = order[start:end]
-                narrowed = functools.reduce(filters.both, conditions, where)
-                parts.append((rows, self._run(query.part(rows), k, narrowed)))
+        parts = [
+            (rows, self._run(query.part(rows), k, narrowed))
+            for rows, narrowed in _narrowed(where, group_of_each, asked)
+            if narrowed
+        ]
         return QueryResult.joined(query, parts)
+
+    def filters_of(self, count: int, options: SearchOptions) -> list[tuple[Array, Filter | None]]:
+        """`where` and a checked `match` as filters, each with the rows of its queries."""
+        if options.match is None:
+            return [(np.arange(count), self.filter(options))]
+        return list(_narrowed(self.filter(options), *self._groups_asked(options.match)))
 
     # From what is found to a result
 
-    def _origin(self, keys: Array, codes: Array, options: SearchOptions) -> Origin:
+    def origin(self, keys: Array, codes: Array, options: SearchOptions) -> Origin:
         origin = self._records.origin(keys, codes)
         if options.include is None:
             return origin
         return self._records.including(origin, keys.ravel(), arguments.include(options.include))
 
     def _flat(self, found: QueryResult, options: SearchOptions) -> Neighbors:
-        origin = self._origin(found.keys, found.labels, options)
+        origin = self.origin(found.keys, found.labels, options)
         return Neighbors(found.distances, found.keys, found.labels, found.values, origin)
 
     def _batch(
@@ -190,54 +207,57 @@ class Searcher:
         if count:
             shape = count, len(found.keys) // count
         else:
-            shape = 0, min(k, self._index.count(self._filter(options)))
+            shape = 0, min(k, self._index.count(self.filter(options)))
         return Neighbors(
             distances=found.distances.reshape(shape),
             keys=found.keys.reshape(shape),
             codes=found.labels.reshape(shape) if len(found.labels) else NO_LABELS,
             values=found.values.reshape(shape) if len(found.values) else NO_VALUES,
-            origin=self._origin(found.keys, found.labels, options),
+            origin=self.origin(found.keys, found.labels, options),
         )
 
-    def _checked(self, q: Any, options: SearchOptions) -> tuple[Array, bool, SearchOptions]:
+    def checked(self, q: Any, options: SearchOptions) -> tuple[Array, bool, SearchOptions]:
         points, single = arrays.queries(q, self._session.space, options.match)
         if options.match is not None:
             options = replace(options, match=matching.columns(options.match, q, len(points)))
         return points, single, options
 
-    def _around_stored(self, rows: Columns, options: SearchOptions) -> tuple[Array, SearchOptions]:
-        """Stored points as queries. `match` may name fields, to match each point's own value."""
-        points, match = self._records.coords(rows).astype(np.float64, copy=False), options.match
-        if match is None:
-            return points, options
-        names = [match] if isinstance(match, str) else match
-        own = (
-            {n: self._records.cells_of(n, rows["id"]) for n in names}
-            if isinstance(names, list | tuple)
-            else None
-        )
-        return points, replace(options, match=matching.columns(match, own, len(points)))
+    def matching_own(self, keys: Array, options: SearchOptions) -> SearchOptions:
+        """Check `match` for stored points as queries. A field's name stands for their own value."""
+        if (match := options.match) is None:
+            return options
+        names, own = [match] if isinstance(match, str) else match, None
+        if isinstance(names, list | tuple):
+            own = {name: self._records.cells_of(name, keys.tolist()) for name in names}
+        return replace(options, match=matching.columns(match, own, len(keys)))
+
+    def of_stored(
+        self, found: QueryResult, k: int, options: SearchOptions
+    ) -> Neighbors | NeighborLists:
+        """The result for a batch of stored points, which have left themselves out."""
+        if options.match is None and len(found.counts) and np.ptp(found.counts):
+            found = found.first(found.counts.min())  # some are themselves among too few matches
+        return self._batch(found, k, options)
 
     # The store's searches
 
     def nearest(self, q: Any, k: Any, options: SearchOptions) -> Neighbors | NeighborLists:
-        points, single, options = self._checked(q, options)
+        points, single, options = self.checked(q, options)
         found = self.search(points, k := arguments.count("k", k), options)
         return self._flat(found, options) if single else self._batch(found, k, options)
 
     def neighbors(self, ids: Any, k: Any, options: SearchOptions) -> Neighbors | NeighborLists:
         k, (wanted, kind) = arguments.count("k", k), arrays.ids_or_labels("id", ids, None)
         rows = self._records.rows(wanted, kind, ("id", "coords"))
-        points, options = self._around_stored(rows, options)
-        found = self.search(points, k + 1, options).without(rows["id"], k)
-        if arrays.is_one(ids):
-            return self._flat(found, options)
-        if options.match is None and len(points) and np.ptp(found.counts):
-            found = found.first(found.counts.min())  # some are themselves among too few matches
-        return self._batch(found, k, options)
+        points = self._records.coords(rows).astype(np.float64, copy=False)
+        keys = np.array(rows["id"], np.int64)
+        found = self.search(points, k + 1, self.matching_own(keys, options)).without(keys, k)
+        return (
+            self._flat(found, options) if arrays.is_one(ids) else self.of_stored(found, k, options)
+        )
 
     def within(self, q: Any, limit: Any, options: SearchOptions) -> Neighbors | NeighborLists:
-        points, single, options = self._checked(q, options)
+        points, single, options = self.checked(q, options)
         found = self.search(
             points, ALL if limit is None else arguments.count("limit", limit), options
         )
@@ -245,7 +265,7 @@ class Searcher:
         return hits if single else NeighborLists(found.offsets, hits)
 
     def count(self, q: Any, options: SearchOptions) -> Any:
-        points, single, options = self._checked(q, options)
+        points, single, options = self.checked(q, options)
         counts = self.search(points, 0, options).counts
         return counts.item() if single else counts
 
@@ -268,35 +288,9 @@ class Searcher:
 
     def _one_filter(self, q: Any, options: SearchOptions) -> Filter | None:
         """`where` and `match` as one filter, for one query."""
-        where = self._filter(options)
-        if options.match is None:
-            return where
-        (conditions,) = self._groups_asked(matching.columns(options.match, q, 1))[1]
-        return functools.reduce(filters.both, conditions, where) if conditions else ()
-
-    def pairs(self, options: SearchOptions) -> Pairs:
-        records, match = self._records, options.match
-        if isinstance(match, Mapping):
-            raise InputError("pairs takes the names of the fields to match, as in match='country'")
-        nothing: Columns = {"id": [], "label": [], "coords": []}  # so that the options are checked
-        parts = []
-        for rows in itertools.chain([nothing], self._index.pages(INDEXED, self._filter(options))):
-            points, asked = self._around_stored(rows, options)
-            found = self.search(points, ALL, asked)
-            self._index.trim()
-            own, codes = np.array(rows["id"], np.int64), records.label_codes(rows["label"])
-            owners = np.repeat(np.arange(len(own)), found.counts)
-            kept = own[owners] < found.keys
-            owners = owners[kept]
-            others = found.labels[kept] if len(found.labels) else codes[owners]
-            keys = np.column_stack([own[owners], found.keys[kept]])
-            parts.append((keys, np.column_stack([codes[owners], others]), found.distances[kept]))
-        keys, codes, distances = map(np.concatenate, zip(*parts, strict=True))
-        order = distances.argsort(kind="stable")
-        keys, codes, distances = keys[order], codes[order], distances[order]
-        both = np.broadcast_to(distances[:, None], keys.shape)
-        hits: Any = Neighbors(both, keys, codes, NO_VALUES, self._origin(keys, codes, options))
-        return Pairs(hits.ids, hits.labels, distances, hits)
+        if options.match is not None:
+            options = replace(options, match=matching.columns(options.match, q, 1))
+        return self.filters_of(1, options)[0][1]
 
     def explain(self, q: Any, k: Any, options: SearchOptions) -> Explanation:
         points, _ = arrays.queries(q, self._session.space, options.match)
@@ -308,8 +302,7 @@ class Searcher:
             self._set_filter(query, where)
         trace = tree.explain(query)
         keys = np.array([step.id for step in trace.steps if step.id is not None], np.int64)
-        names = self._records.origin(keys, NO_LABELS).names
-        ids = iter((names(keys) if names else keys).tolist())
+        ids = iter(self._records.ids_of(keys).tolist())
         return Explanation(
             method=trace.method,
             neighbors=self._flat(trace.found, options),

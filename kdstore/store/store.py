@@ -3,8 +3,10 @@
 import copy
 import functools
 import os
+import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self, TypedDict, TypeVar, Unpack, cast, overload
 
@@ -19,8 +21,17 @@ from kdstore.errors import (
     ReadOnlyError,
     StateError,
 )
-from kdstore.learning import Scores, Suspects, Tuning, prediction, source, tuning
-from kdstore.learning.source import Examples, Options, Rule, Scope, Settings, Subset, Voters
+from kdstore.learning import BaselineWarning, Scores, Suspects, Tuning, prediction, source, tuning
+from kdstore.learning.source import (
+    Examples,
+    LabelOptions,
+    Options,
+    Rule,
+    Saved,
+    Scope,
+    Subset,
+    Voters,
+)
 from kdstore.learning.suspects import find_suspects
 from kdstore.metrics import default_axes, sphere_axes
 from kdstore.storage import files, opening, restoring
@@ -30,10 +41,12 @@ from kdstore.store.changes import Diff, Log
 from kdstore.store.examples import ExampleTable
 from kdstore.store.extent import Extent
 from kdstore.store.fields import fresh_settings, indexed
+from kdstore.store.graphs import Graphs
 from kdstore.store.history import History, checked_message
 from kdstore.store.index import Index
 from kdstore.store.joining import Joined, Joiner, JoinRule
 from kdstore.store.maintenance import Maintenance
+from kdstore.store.outliers import Detector, Outliers
 from kdstore.store.past import Past
 from kdstore.store.recorder import Recorder
 from kdstore.store.records import RecordTable
@@ -50,9 +63,11 @@ from kdstore.store.searcher import Searcher, SearchOptions
 from kdstore.store.session import Session, read_settings
 from kdstore.store.validation import arguments, arrays, filters, rules
 from kdstore.store.validation import match as matching
+from kdstore.store.validation.rules import AS_SAVED, Asked
 from kdstore.store.writer import Writer
 from kdstore.tree.explain import Outline
 from kdstore.typing import (
+    ClassWeight,
     DType,
     FileColumns,
     FloatArray,
@@ -77,6 +92,7 @@ from kdstore.typing import (
     Point,
     Points,
     Progress,
+    Scoring,
     Split,
     StrPath,
     Table,
@@ -92,6 +108,7 @@ from kdstore.typing import (
 if TYPE_CHECKING:
     import pandas
     import pyarrow
+    import scipy.sparse
 
 LEAF_SIZE = 64
 PAGE_CACHE_SHARE = 4  # SQLite's own cache of pages is this many times smaller than cache_mb
@@ -131,7 +148,9 @@ class Store:
         self._writer = Writer(session, records, index, recorder)
         self._history = History(session, records, self._writer, recorder, self._past)
         self._searcher = Searcher(session, records, index)
-        self._examples = ExampleTable(session, records, index, self._searcher)
+        self._graphs = Graphs(records, index, self._searcher)
+        self._detector = Detector(session, records, index, self._searcher)
+        self._examples = ExampleTable(session, records, index, self._searcher, self._detector)
         self._joiner = Joiner(session, records, self._searcher)
         self._maintenance = Maintenance(session, records, index, self._past)
         self._read, self._write = session.read, session.write
@@ -262,9 +281,9 @@ class Store:
         return copy.deepcopy(self._setting("columns"))
 
     @property
-    def saved(self) -> Settings:
-        """The k, radius, p and weights that `tune` saved, or an empty dict."""
-        return rules.from_stored(self._setting("saved"))
+    def saved(self) -> Saved:
+        """The settings that `tune` saved, or an empty dict."""
+        return rules.from_stored({name: self._setting(name) for name in ("saved", "label_type")})
 
     @property
     def readonly(self) -> bool:
@@ -493,11 +512,21 @@ class Store:
 
     @overload
     def neighbors(
-        self, ids: Ids, k: int = 1, *, match: Matched, **options: Unpack[ResultOptions]
+        self,
+        ids: Ids | None = None,
+        k: int = 1,
+        *,
+        match: Matched,
+        **options: Unpack[ResultOptions],
     ) -> NeighborLists: ...
     @overload
     def neighbors(
-        self, ids: Ids, k: int = 1, *, match: None = None, **options: Unpack[ResultOptions]
+        self,
+        ids: Ids | None = None,
+        k: int = 1,
+        *,
+        match: None = None,
+        **options: Unpack[ResultOptions],
     ) -> BatchNeighbors: ...
     @overload
     def neighbors(
@@ -505,7 +534,7 @@ class Store:
     ) -> Neighbors: ...
     def neighbors(
         self,
-        ids: Id | Ids,
+        ids: Id | Ids | None = None,
         k: int = 1,
         *,
         p: float | None = None,
@@ -514,8 +543,10 @@ class Store:
         include: Include = None,
         workers: int | None = None,
     ) -> object:
-        """`nearest` around stored points, each leaving itself out."""
+        """`nearest` around stored points, each leaving itself out. By default, all `self.ids`."""
         options = SearchOptions(p, where, workers, match, include)
+        if ids is None:
+            return self._session.read_once(self._graphs.neighbors, k, options)
         return self._read(self._searcher.neighbors, arrays.settled(ids), k, options)
 
     @overload
@@ -605,6 +636,7 @@ class Store:
     def pairs(
         self,
         radius: float,
+        limit: int | None = None,
         *,
         p: float | None = None,
         where: Where = None,
@@ -612,9 +644,46 @@ class Store:
         include: Include = None,
         workers: int | None = None,
     ) -> Pairs:
-        """Each pair of matching points at most `radius` apart, once, closest first."""
-        options = SearchOptions(p, where, workers, match, include, arguments.radius(radius))
-        return self._session.read_once(self._searcher.pairs, options)
+        """Each pair of matching points at most `radius` apart, once, closest first.
+
+        With `limit`, only that many, at a cost that does not grow with the radius.
+        """
+        options = SearchOptions(p, where, workers, match, include)
+        return self._session.read_once(self._graphs.pairs, radius, limit, options)
+
+    def groups(
+        self,
+        radius: float,
+        *,
+        p: float | None = None,
+        where: Where = None,
+        match: Match = None,
+        workers: int | None = None,
+    ) -> list[IdArray]:
+        """The ids of each set of two or more points that steps of at most `radius` link together.
+
+        The largest set comes first.
+        """
+        options = SearchOptions(p, where, workers, match)
+        return self._session.read_once(self._graphs.groups, radius, options)
+
+    def graph(
+        self,
+        k: int | None = None,
+        radius: float | None = None,
+        *,
+        p: float | None = None,
+        where: Where = None,
+        match: Match = None,
+        workers: int | None = None,
+    ) -> tuple["scipy.sparse.csr_matrix", IdArray]:
+        """A sparse matrix of distances between the matching points, and the id of each row.
+
+        Row i has the `k` nearest to `ids[i]`, those within `radius`, or the k nearest within it,
+        nearest first and without the point itself. A copy is an explicit zero.
+        """
+        options = SearchOptions(p, where, workers, match)
+        return self._session.read_once(self._graphs.graph, k, radius, options)
 
     def join(
         self,
@@ -688,11 +757,11 @@ class Store:
 
     @overload
     def classify(
-        self, q: Points, k: int | None = None, **options: Unpack[Options]
+        self, q: Points, k: int | None = None, **options: Unpack[LabelOptions]
     ) -> LabelArray: ...
     @overload
     def classify(
-        self, q: Point, k: int | None = None, **options: Unpack[Options]
+        self, q: Point, k: int | None = None, **options: Unpack[LabelOptions]
     ) -> int | str | None: ...
     def classify(
         self,
@@ -701,6 +770,8 @@ class Store:
         *,
         radius: float | None = None,
         weights: Weights | None = None,
+        class_weight: ClassWeight = AS_SAVED,
+        reject: float | None = None,
         p: float | None = None,
         where: Where = None,
         match: Match = None,
@@ -710,11 +781,11 @@ class Store:
 
         The voters are the `k` nearest labelled points, those within `radius`, or the k nearest
         within it. A tie goes to the tied class with the nearest member; no voter gives None.
+        `class_weight` multiplies each vote. A query whose `novelty` is above `reject` has no voter.
         What is not given comes from the settings that `tune` saved, else k=5 and "uniform".
         """
-        return self._read(
-            self._predict, q, (k, radius, p, weights), Scope("label", where, workers), match
-        )
+        asked = Asked(k, radius, p, weights, class_weight, reject)
+        return self._read(self._predict, q, asked, Scope("label", where, workers), match)
 
     @overload
     def regress(
@@ -729,20 +800,23 @@ class Store:
         *,
         radius: float | None = None,
         weights: Weights | None = None,
+        reject: float | None = None,
         p: float | None = None,
         where: Where = None,
         match: Match = None,
         workers: int | None = None,
     ) -> object:
         """The neighbours' mean value, or NaN if there is none. Otherwise as `classify`."""
-        return self._read(
-            self._predict, q, (k, radius, p, weights), Scope("value", where, workers), match
-        )
+        asked = Asked(k, radius, p, weights, None, reject)
+        return self._read(self._predict, q, asked, Scope("value", where, workers), match)
 
-    def _predict(
-        self, q: Point | Points, rule: tuple[Any, ...], scope: Scope, match: Match
-    ) -> object:
-        return prediction.predict(self, q, self._examples.rule(*rule), self._scope(scope, q, match))
+    def _predict(self, q: Point | Points, asked: Asked, scope: Scope, match: Match) -> object:
+        return prediction.predict(self, q, self._rule(asked), self._scope(scope, q, match))
+
+    def _rule(self, asked: Asked) -> Rule:
+        """This runs inside a read."""
+        settings = self._session.settings
+        return rules.checked_rule(self, rules.from_stored(settings), settings["metric"], asked)
 
     def _scope(self, scope: Scope, q: Point | Points, match: Match) -> Scope:
         if match is None:
@@ -758,6 +832,8 @@ class Store:
         *,
         radius: float | None = None,
         weights: Weights | None = None,
+        class_weight: ClassWeight = AS_SAVED,
+        reject: float | None = None,
         p: float | None = None,
         where: Where = None,
         match: Match = None,
@@ -767,7 +843,7 @@ class Store:
 
         A query with no voter gets zeros.
         """
-        rule = self._read(self._examples.rule, k, radius, p, weights)
+        rule = self._read(self._rule, Asked(k, radius, p, weights, class_weight, reject))
         return prediction.probabilities(
             self, q, rule, self._scope(Scope("label", where, workers), q, match)
         )
@@ -781,6 +857,8 @@ class Store:
         target: Target | None = None,
         radius: float | None = None,
         weights: Weights | None = None,
+        class_weight: ClassWeight = AS_SAVED,
+        reject: float | None = None,
         p: float | None = None,
         where: Where = None,
         match: Match = None,
@@ -791,8 +869,8 @@ class Store:
         `target` is "label" or "value". By default it is whichever the store has; if it has
         both, floats in `truth` mean values.
         """
-        rule = self._read(self._examples.rule, k, radius, p, weights)
-        target = None if target is None else rules.checked_target(target)
+        target = rules.implied_target(target, class_weight)
+        rule = self._read(self._rule, Asked(k, radius, p, weights, class_weight, reject))
         asked = self._scope(Scope("label"), q, match).match
         return prediction.evaluate(self, q, truth, rule, target, where, workers, asked)
 
@@ -804,6 +882,8 @@ class Store:
         radius: float | Iterable[float] | None = None,
         p: float | Iterable[float] | None = None,
         weights: Weights | Iterable[Weights] | None = None,
+        class_weight: ClassWeight | Iterable[ClassWeight] = None,
+        scoring: Scoring | None = None,
         folds: int | None = None,
         group: str | None = None,
         sample: int | None = None,
@@ -813,24 +893,34 @@ class Store:
         workers: int | None = None,
         progress: Progress = None,
     ) -> Tuning:
-        """Cross-validate each `k` and each `radius`, with every `p` and `weights`.
+        """Cross-validate each `k` and each `radius`, with every `p`, `weights` and `class_weight`.
 
         By default k is 1 to 30, and each point is held out alone. `folds` deals the points into
         that many shuffled, stratified folds. `group` is a field, or "point" for identical
         coordinates, whose members are held out together. `sample` scores only that many
         points, though all vote. `where` narrows both. `save` makes the winner the default.
+        It warns if the winner, by `scoring`, does no better than the baseline.
         """
-        plan = rules.checked_plan(self.metric, k, radius, p, weights, folds, group, sample, seed)
+        target = self.choose_target(rules.implied_target(target, class_weight, scoring))
+        if class_weight is None and target == "label" and self.saved.get("class_weight"):
+            class_weight = [None]  # so that `best` sets the saved one aside
+        candidates = Asked(k, radius, p, weights, class_weight)
+        plan = rules.checked_plan(
+            self, self.metric, target, candidates, scoring, folds, group, sample, seed
+        )
         if save and self.readonly:
             raise ReadOnlyError(
                 f"{self.path} is open read-only, so the winner can't be saved; "
                 "open it for writing, or leave out save"
             )
-        result = tuning.tune(
-            self, plan, Scope(self.choose_target(target), where, workers), progress
-        )
+        result = tuning.tune(self, plan, Scope(target, where, workers), progress)
         if save:
-            self._write(lambda: self._writer.keep_setting("saved", rules.to_stored(result.best)))
+            saved = Saved(**result.best)
+            if scoring:
+                saved |= {"scoring": scoring, "baseline": result.baseline}
+            self._write(lambda: self._writer.keep_setting("saved", rules.to_stored(saved)))
+        if result.advice:
+            warnings.warn(result.advice, BaselineWarning, stacklevel=2)
         return result
 
     def suspects(
@@ -844,13 +934,61 @@ class Store:
         workers: int | None = None,
         progress: Progress = None,
     ) -> Suspects:
-        """The points whose neighbours vote for another label, the largest share first.
+        """The points that another label outvotes by more than is usual, the largest share first.
 
-        Each point leaves itself out of a vote that is otherwise `classify`'s. `where` chooses
-        the points to examine; every labelled point still votes.
+        Each point leaves itself out of a vote that is otherwise `classify`'s, but has no class
+        weights. `where` chooses the points to report; every labelled point still votes.
         """
-        rule = self._read(self._examples.rule, k, radius, p, weights)
+        rule = self._read(self._rule, Asked(k, radius, p, weights, class_weight=None))
+        if k is None and rule.k:  # a saved k may predict well, yet be too few to accuse a label
+            rule = rule._replace(k=max(rule.k, rules.DEFAULT_K))
         return find_suspects(self, rule, Scope("label", where, workers), progress)
+
+    @overload
+    def novelty(
+        self, q: Points, k: int | None = None, **options: Unpack[source.SearchOptions]
+    ) -> FloatArray: ...
+    @overload
+    def novelty(
+        self, q: Point, k: int | None = None, **options: Unpack[source.SearchOptions]
+    ) -> float: ...
+    def novelty(
+        self,
+        q: Point | Points,
+        k: int | None = None,
+        *,
+        p: float | None = None,
+        where: Where = None,
+        match: Match = None,
+        workers: int | None = None,
+    ) -> object:
+        """The share of stored points whose k-th neighbour is nearer than the query's.
+
+        Near 1 means unlike anything stored. `k` and `p` are by default as for `classify`.
+        """
+        return self._read(self._novelty, q, Asked(k, p=p), SearchOptions(p, where, workers, match))
+
+    def _novelty(self, q: Point | Points, asked: Asked, options: SearchOptions) -> object:
+        rule = self._rule(asked)
+        points, single, options = self._searcher.checked(q, replace(options, p=rule.p))
+        shares = self._detector.novelty(points, rule.k or rules.DEFAULT_K, options)
+        return shares.item() if single else shares
+
+    def outliers(
+        self,
+        k: int = 20,
+        *,
+        p: float | None = None,
+        where: Where = None,
+        match: Match = None,
+        workers: int | None = None,
+    ) -> Outliers:
+        """The matching points by their local outlier factor, worst first.
+
+        That is how much denser a point's `k` neighbours lie than it does. About 1 is usual.
+        """
+        options = SearchOptions(p, where, workers, match)
+        return self._session.read_once(self._detector.outliers, k, options)
 
     def choose_target(self, target: Target | None = None, prefer: Target = "label") -> Target:
         """`target` if it is given; otherwise `prefer`, unless the store has only the other.
@@ -869,6 +1007,10 @@ class Store:
     def count_with(self, target: Target, where: Where = None) -> int:
         """How many matching points have a label, or a value."""
         return self._read(self._examples.count, Scope(rules.checked_target(target), where))
+
+    def class_sizes(self, scope: Scope) -> Mapping[int | str, int]:
+        """How many points in the scope of one query have each label."""
+        return self._read(self._examples.class_sizes, scope)
 
     def find_voters(self, points: FloatArray, rule: Rule, scope: Scope) -> Voters:
         """The neighbours in `scope` that vote under `rule`, for checked queries."""

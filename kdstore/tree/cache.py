@@ -1,7 +1,8 @@
 """The nodes of a tree that are in memory: load, write back, evict and invalidate them."""
 
+import sys
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -21,6 +22,8 @@ ROWS_A_MISS = 50  # after a miss for every so many stale nodes, more will follow
 CHUNK_BYTES = 4 << 20  # how much is read or written in one statement
 FIRST_BYTES = 1 << 20  # the most spare blocks that a tree starts with
 FIRST_WIDTH = 64  # blocks widen on demand, so that a large leaf_size costs a small tree nothing
+
+Detail = Literal["all", "label", "id"]  # what to gather of a point; the id always comes
 
 
 class TreeSpec(NamedTuple):
@@ -221,41 +224,52 @@ class Cache:
         )
 
     def gather(
-        self, root: int, predicate: Predicate | None = None, only_ids: bool = False
+        self, root: int, predicate: Predicate | None = None, detail: Detail = "all"
     ) -> layout.PointBatch:
         """The points under a slot that match."""
         size = self._count(root, predicate)
-        spec = self.spec._replace(dims=0, columns=0) if only_ids else self.spec
+        columns = layout.LABEL + 1 if detail == "label" else 0
+        spec = self.spec if detail == "all" else self.spec._replace(dims=0, columns=columns)
         batch = spec.empty_batch(size)
         if size:
             self._gather(root, predicate, batch)
         return batch
 
-    def _pieces(self) -> tuple[Iterator[int], list[int]]:
-        """`partition` of the whole tree, with room made for each piece in its turn."""
-        if self.weight() <= self.capacity:
-            return iter([ROOT]), []
-        pieces, above = self.partition()
+    def _pieces(self, leaves: int) -> Iterator[tuple[int, bool]]:
+        """Cut the tree into subtrees of at most this many leaves, with room made for each in turn.
 
-        def in_turn() -> Iterator[int]:
-            for slot in pieces:
-                self.make_room(self.weight(slot), pieces)
-                yield slot
-
-        return in_turn(), above
+        Yields a slot, and whether it stands for its subtree or only for its own point. The way to
+        each is found anew, so that nodes may be evicted in between.
+        """
+        fits = self.weight() <= self.capacity
+        leaves, waiting = min(leaves, self.capacity if fits else self.piece), [""]
+        while waiting:
+            turns, slot = waiting.pop(), ROOT
+            for turn in turns:
+                self.weight(slot)
+                slot = self.arena.nodes[slot].child + (turn == "R")
+            is_whole = self.weight(slot) <= leaves or self.arena.nodes[slot].axis == LEAF
+            if not is_whole:
+                waiting += [f"{turns}R", f"{turns}L"]
+            elif not fits:
+                self.make_room(self.weight(slot), [slot])
+            yield slot, is_whole
 
     def matches(
-        self, predicate: Predicate | None, only_ids: bool = False
+        self, predicate: Predicate | None, detail: Detail = "all", most: int = sys.maxsize
     ) -> Iterator[layout.PointBatch]:
-        """The points of the whole tree that match, in bounded memory."""
-        pieces, above = self._pieces()
-        yield from (self.gather(slot, predicate, only_ids) for slot in pieces)
-        yield self.own_points(self._matching(above, predicate))
+        """The points of the whole tree that match, in bounded memory and about `most` at a time."""
+        for slot, is_whole in self._pieces(most // self.spec.leaf_size):
+            if is_whole:
+                yield self.gather(slot, predicate, detail)
+            else:
+                yield self.own_points(self._matching([slot], predicate))
 
     def count_matches(self, predicate: Predicate | None) -> int:
-        pieces, above = self._pieces()
-        below = sum(self._count(slot, predicate) for slot in pieces)
-        return below + len(self._matching(above, predicate))
+        return sum(
+            self._count(slot, predicate) if is_whole else len(self._matching([slot], predicate))
+            for slot, is_whole in self._pieces(sys.maxsize)
+        )
 
     def _matching(self, slots: list[int], predicate: Predicate | None) -> list[int]:
         """Those of some inner nodes that hold a point of their own that matches."""

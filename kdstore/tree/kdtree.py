@@ -1,5 +1,6 @@
 """A kd-tree whose nodes are rows, loaded as they are needed. Nothing of its arena leaves here."""
 
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
@@ -11,7 +12,7 @@ from kdstore.kernels.predicate import Predicate
 from kdstore.storage.nodes import NodeTable
 from kdstore.tree import audit, edit
 from kdstore.tree.buffer import SpillBuffer
-from kdstore.tree.cache import ROOT, Cache, TreeSpec
+from kdstore.tree.cache import ROOT, Cache, Detail, TreeSpec
 from kdstore.tree.explain import Outline, Trace, outline, trace
 from kdstore.tree.planner import Planner
 from kdstore.tree.query import Query, QueryResult
@@ -71,8 +72,11 @@ class KDTree:
 
     # Reading
 
-    def matches(self, predicate: Predicate | None, only_ids: bool = False) -> Iterator[PointBatch]:
-        return self._cache.matches(predicate, only_ids)
+    def matches(
+        self, predicate: Predicate | None, detail: Detail = "all", most: int = sys.maxsize
+    ) -> Iterator[PointBatch]:
+        """The points that match, about `most` at a time. The tree may be searched in between."""
+        return self._cache.matches(predicate, detail, most)
 
     def count_matches(self, predicate: Predicate) -> int:
         return self._cache.count_matches(predicate)

@@ -1,6 +1,6 @@
 """What a search is asked, and what it finds."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -9,7 +9,7 @@ from kdstore.kernels.collect import KernelOptions, ResultArrays
 from kdstore.kernels.distance import AS_IS, FARTHEST, MetricParams
 from kdstore.kernels.jit import engine
 from kdstore.kernels.predicate import Predicate
-from kdstore.kernels.ragged import offsets_of, runs
+from kdstore.kernels.ragged import drop_own, offsets_of, put_lists, runs
 from kdstore.typing import Array
 
 FEW = 64  # up to this k, room for k points a query is cheaper than counting first
@@ -81,16 +81,24 @@ class QueryResult:
         """The result of a query from those of its parts, each with the rows that it answers."""
         if len(parts) == 1 and len(parts[0][0]) == len(query.points):
             return parts[0][1]
-        counts = np.zeros(len(query.points), np.int64)
+        no_rows = np.empty(0, np.int64)
+        nothing = no_rows, cls.of(no_rows, replace(query, points=no_rows).result_arrays(0))
+        return cls.in_order(len(query.points), parts or [nothing])
+
+    @classmethod
+    def in_order(cls, size: int, parts: list[tuple[Array, "QueryResult"]]) -> "QueryResult":
+        """The lists of `size` queries, from one or more parts that answer some rows each."""
+        counts = np.zeros(size, np.int64)
         for rows, part in parts:
             counts[rows] = part.counts
-        offsets = offsets_of(counts)
-        found = cls.of(counts, query.result_arrays(offsets[-1] if query.k else 0))
-        for rows, part in parts:
-            places = runs(offsets[rows], part.counts if query.k else 0 * part.counts)
-            for name, column in part.columns().items():
-                getattr(found, name)[places] = column
-        return found
+        offsets, whole = offsets_of(counts), replace(parts[0][1], counts=counts)
+        for name in {name for _, part in parts for name in part.columns()}:
+            column = np.empty(offsets[-1], getattr(whole, name).dtype)
+            for rows, part in parts:
+                if len(items := getattr(part, name)):
+                    put_lists(len(column), items, part.counts, offsets[rows], column)
+            setattr(whole, name, column)
+        return whole
 
     @property
     def offsets(self) -> Array:
@@ -113,10 +121,9 @@ class QueryResult:
         counts = np.minimum(self.counts, k)
         return self.take(runs(self.offsets[:-1], counts), counts)
 
-    def without(self, keys: Sequence[int], k: int) -> "QueryResult":
-        """From lists of at most k + 1, at most k of each list i, without the point `keys[i]`."""
-        if len(keys) == 1 and len(self.keys) and self.keys.item(0) == keys[0]:  # as is usual
+    def without(self, keys: Array, k: int) -> "QueryResult":
+        """Cut lists of at most k + 1 to k, leaving `keys[i]` out of list i. This one is used up."""
+        if len(keys) == 1 and len(self.keys) and self.keys.item(0) == keys.item(0):  # as is usual
             return self.take(slice(1, None), self.counts - 1)
-        others = self.keys != np.repeat(np.array(keys, np.int64), self.counts)
-        found = self.take(others, np.diff(offsets_of(others)[self.offsets]))
-        return found.first(k) if len(keys) and found.counts.max() > k else found
+        counts, columns = self.counts.copy(), (self.distances, self.keys, self.labels, self.values)
+        return self.take(slice(drop_own(3 * len(self.keys), counts, *columns, keys, k)), counts)

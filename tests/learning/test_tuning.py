@@ -49,7 +49,8 @@ def test_leave_one_out_equals_scikit_learn(data, target):
         assert row["score"] == pytest.approx(expected(row, target, points, truth, np.arange(40)))
     choose = max if target == "label" else min
     assert result.score == choose(row["score"] for row in result.scores)
-    assert {**result.best, "score": result.score, "unanswered": 0} in result.scores
+    winner = {**result.best, "score": result.score, "unanswered": 0}
+    assert any(winner.items() <= row.items() for row in result.scores)
 
 
 @pytest.mark.parametrize("ids", [None, np.arange(N) * 7 - 50, [f"n{i}" for i in range(N)]])

@@ -1,7 +1,10 @@
-"""The verbs that predict and score: classify, regress, tune, evaluate, suspects and rescale."""
+"""The verbs that predict, score and find what is unusual, and rescale, which prepares for them."""
 
+import re
+import warnings
 from collections.abc import Iterator
-from typing import Any
+from itertools import chain
+from typing import Any, get_args
 
 import click
 import numpy as np
@@ -9,10 +12,12 @@ import numpy as np
 from kdstore import Store
 from kdstore.cli import options
 from kdstore.cli.options import NUMBERS, PATH, POSITIVE, TARGET, WEIGHTS, ListOf, Options, StoreFile
-from kdstore.cli.output.formats import PLACES, Chunk, Output
+from kdstore.cli.output.formats import Chunk, Output
 from kdstore.cli.output.image import ImageFile
+from kdstore.cli.output.points import write_rows
 from kdstore.cli.output.reports import report_scores, report_tuning
 from kdstore.cli.output.terminal import counted, note, progress
+from kdstore.cli.parsing import parse_class_weight
 from kdstore.cli.queries import (
     QueryBatch,
     QuerySource,
@@ -23,20 +28,27 @@ from kdstore.cli.queries import (
     rows_at_once,
 )
 from kdstore.errors import InputError
-from kdstore.learning import Scores, merge_scores
-from kdstore.typing import Target
+from kdstore.learning import BaselineWarning, Scores, merge_scores
+from kdstore.typing import Scoring, Target
 
 _target_option = click.option(
     "--target",
     type=TARGET,
     help="What to predict.  [default: the label, if there is one]",
 )
+_worst_option = click.option("--limit", type=POSITIVE, metavar="N", help="Only the worst N.")
+
+
+def _class_weight(text: str | None, store: Store) -> Options:
+    return {} if text is None else {"class_weight": parse_class_weight(text, store)}
 
 
 @click.command()
 @options.store_snapshot
 @query_source
 @options.voting
+@options.class_weight
+@options.reject
 @click.option("--proba", is_flag=True, help="Also give each class's share of the vote.")
 @options.where
 @options.workers
@@ -46,6 +58,7 @@ def classify(
     store: Store,
     source: QuerySource,
     rule: Options,
+    class_weight: str | None,
     proba: bool,
     keep_columns: bool,
     out: Output,
@@ -58,6 +71,7 @@ def classify(
       kdstore classify places.db --point 50.0,1.0 -k 3
       kdstore classify places.db queries.csv --weights distance --proba --format jsonl
     """
+    rule |= _class_weight(class_weight, store)
     classes = store.classes if proba else np.empty(0)
 
     def answer(queries: QueryBatch) -> Iterator[Any]:
@@ -91,6 +105,7 @@ def _shares(classes: Any, shares: Any, form: str) -> Chunk:
 @options.store_snapshot
 @query_source
 @options.voting
+@options.reject
 @options.where
 @options.workers
 @keep_option
@@ -122,6 +137,17 @@ def regress(
     radius=click.option("-r", "--radius", type=NUMBERS, help="Radii to try."),
     p=click.option("-p", "--p", type=NUMBERS, help="Minkowski orders to try, as in 1,2,inf."),
     weights=click.option("--weights", type=ListOf(WEIGHTS), help="uniform, distance, or both."),
+    class_weight=click.option(
+        "--class-weight",
+        multiple=True,
+        metavar="balanced|none|LABEL=W,...",
+        help="As in none,balanced. Can be repeated.",
+    ),
+    scoring=click.option(
+        "--scoring",
+        type=click.Choice(get_args(Scoring)),
+        help="What chooses the winner.  [default: accuracy, or rmse]",
+    ),
     target=_target_option,
     folds=click.option(
         "--folds",
@@ -149,7 +175,7 @@ def tune(
     workers: int | None,
     form: str,
 ) -> None:
-    """Choose k, radius, p and weights by cross-validation.
+    """Choose k, radius, p, weights and class weights by cross-validation.
 
     \b
     Example:
@@ -157,7 +183,16 @@ def tune(
     """
     with store_file.open(readonly=not save) as store:
         image = None if plot is None else ImageFile(plot)
-        with progress("tuning", "points") as report:
+        if "class_weight" in plan:
+            texts = (
+                [text] if re.search("[={]", text) else text.split(",")
+                for text in plan["class_weight"]
+            )
+            plan["class_weight"] = [parse_class_weight(one.strip(), store) for one in chain(*texts)]
+        with (
+            progress("tuning", "points") as report,
+            warnings.catch_warnings(action="ignore", category=BaselineWarning),  # the report tells
+        ):
             tuning = store.tune(**plan, where=where, workers=workers, save=save, progress=report)
         if image:
             image.draw_tuning(tuning)
@@ -168,6 +203,8 @@ def tune(
 @options.store_snapshot
 @click.argument("file", type=PATH)
 @options.voting
+@options.class_weight
+@options.reject
 @_target_option
 @options.where
 @match_option
@@ -184,6 +221,7 @@ def evaluate(
     store: Store,
     file: str,
     rule: Options,
+    class_weight: str | None,
     target: Target | None,
     form: str,
     columns: Options,
@@ -199,6 +237,7 @@ def evaluate(
     Example:
       kdstore evaluate places.db held-out.csv -k 3
     """
+    rule |= _class_weight(class_weight, store)
     if target is None and ("label" in columns) != ("value" in columns):
         target = "label" if "label" in columns else "value"
 
@@ -221,14 +260,14 @@ def evaluate(
 @click.command()
 @options.store_snapshot
 @options.voting
-@click.option("--limit", type=POSITIVE, metavar="N", help="Only the worst N.")
+@_worst_option
 @options.where
 @options.workers
 @options.output
 def suspects(store: Store, rule: Options, limit: int | None, out: Output, **search: Any) -> None:
-    """List the points whose neighbours vote for another label, worst first.
+    """List the points whose labels are likely to be wrong, worst first.
 
-    --where chooses the points to examine; every labelled point votes.
+    --where chooses the points to list; every labelled point votes.
 
     \b
     Example:
@@ -238,10 +277,58 @@ def suspects(store: Store, rule: Options, limit: int | None, out: Output, **sear
         found = store.suspects(**rule, **search, progress=report)
     columns: Chunk = {"id": found.ids, "label": found.labels}
     columns |= {"suggested": found.suggested, "share": found.shares}
-    if out.has_places:
-        columns[PLACES] = store.get(found.ids[:limit]).points
-    out.write([{name: column[:limit] for name, column in columns.items()}])
+    write_rows(out, {name: column[:limit] for name, column in columns.items()}, found.ids[:limit])
     note(f"found {counted(len(found), 'suspect')}")
+
+
+@click.command()
+@options.store_snapshot
+@query_source
+@click.option(
+    "-k", "--k", type=POSITIVE, metavar="N", help="Which neighbour.  [default: as tuned, or 5]"
+)
+@options.where
+@options.p
+@options.workers
+@keep_option
+@options.output
+def novelty(
+    store: Store, source: QuerySource, keep_columns: bool, out: Output, **search: Any
+) -> None:
+    """Tell how unlike the stored points each query is, from 0 to 1.
+
+    That is the share of them whose k-th neighbour is nearer than the query's.
+
+    \b
+    Example:
+      kdstore novelty places.db --point -48.9,-123.4
+    """
+
+    def answer(queries: QueryBatch) -> Iterator[Any]:
+        shares = store.novelty(queries.points, match=queries.match, **search)
+        yield queries.with_answers({"novelty": shares}, "predicted_")
+
+    source = source.keeping(out) if keep_columns else source
+    out.write(source.answers(store, answer, rows_at_once(store.dims)))
+
+
+@click.command()
+@options.store_snapshot
+@click.option(
+    "-k", "--k", type=POSITIVE, default=20, show_default=True, metavar="N", help="Neighbours."
+)
+@_worst_option
+@options.around_stored
+@options.output
+def outliers(store: Store, limit: int | None, out: Output, **search: Any) -> None:
+    """List the points by their local outlier factor, worst first. About 1 is usual.
+
+    \b
+    Example:
+      kdstore outliers places.db --limit 10
+    """
+    found = store.outliers(**search)
+    write_rows(out, {"id": found.ids[:limit], "score": found.scores[:limit]}, found.ids[:limit])
 
 
 @click.command()

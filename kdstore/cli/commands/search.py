@@ -1,4 +1,4 @@
-"""The verbs that find points: nearest, neighbors, within, count, join, box, get and pairs."""
+"""The verbs that find points: nearest, neighbors, within, count, join, box and get."""
 
 from collections.abc import Iterator
 from itertools import chain
@@ -10,7 +10,7 @@ import numpy as np
 from kdstore import InputError, Store
 from kdstore.cli import options
 from kdstore.cli.options import PATH, POSITIVE, Options
-from kdstore.cli.output.formats import PLACES, Chunk, Output
+from kdstore.cli.output.formats import Chunk, Output
 from kdstore.cli.output.points import PointColumns
 from kdstore.cli.output.terminal import emit
 from kdstore.cli.parsing import parse_ids, parse_point
@@ -24,12 +24,6 @@ from kdstore.cli.queries import (
     rows_at_once,
 )
 from kdstore.typing import Where
-
-_RADIUS_HELP = "The greatest distance, inclusive, in the store's unit: km by default on a sphere."
-_radius_option = click.option(
-    "-r", "--radius", type=float, required=True, metavar="R", help=_RADIUS_HELP
-)
-_limit_option = click.option("--limit", type=POSITIVE, metavar="N", help="Only the closest N.")
 
 # The verb receives `detail`: keyword arguments for `PointColumns`.
 _detail_options = options.group(
@@ -74,45 +68,43 @@ def nearest(
 
 @click.command()
 @options.store_snapshot
-@click.argument("ids", nargs=-1, required=True, metavar="ID...")
+@click.argument("ids", nargs=-1, metavar="[ID]...")
+@click.option("--all", "all_", is_flag=True, help="Around every point.")
 @options.k
-@options.where
-@click.option(
-    "--match",
-    multiple=True,
-    metavar="FIELD",
-    help="Each point finds only those that equal it in this field. Can be repeated.",
-)
-@options.p
-@options.workers
+@options.around_stored
 @options.output
 @_detail_options
 def neighbors(
-    store: Store,
-    ids: tuple[str],
-    k: int,
-    match: tuple[str],
-    out: Output,
-    detail: Options,
-    **search: Any,
+    store: Store, ids: tuple[str], all_: bool, out: Output, detail: Options, **search: Any
 ) -> None:
     """Find the k points nearest to stored points, each leaving itself out.
 
     \b
     Example:
       kdstore neighbors places.db 2988507 2643743 -k 3
+      kdstore neighbors places.db --all -o nearest.csv
     """
-    keys = parse_ids(ids, store)
-    found = store.neighbors(keys, k, match=match or None, **search)
-    queries = {"query": np.arange(len(keys)), "query_id": np.array(keys, object)}
-    out.write([PointColumns(out, **detail).of_neighbors(found, queries)])
+    if bool(ids) == all_:
+        raise click.UsageError("give either ids or --all.")
+    asked = store.ids if all_ else np.array(parse_ids(ids, store), object)
+    flat = store.neighbors(None if all_ else asked.tolist(), **search).flat()
+    queries, columns = (
+        {"query": np.arange(len(asked)), "query_id": asked},
+        PointColumns(out, **detail),
+    )
+    step = rows_at_once(columns.width)
+    runs = (slice(at, at + step) for at in range(0, max(len(flat.ranks), 1), step))
+    out.write(
+        columns.of_flat(flat.queries[run], flat.ranks[run], flat.neighbors[run], queries)
+        for run in runs
+    )
 
 
 @click.command()
 @options.store_snapshot
 @query_source
-@_radius_option
-@_limit_option
+@options.radius(required=True)
+@options.limit
 @options.where
 @options.p
 @options.workers
@@ -151,7 +143,7 @@ def within(
 @click.command()
 @options.store_snapshot
 @query_source
-@click.option("-r", "--radius", type=float, metavar="R", help=_RADIUS_HELP)
+@options.radius(required=False)
 @keep_option
 @options.where
 @options.p
@@ -199,7 +191,7 @@ def count(
 @click.argument("file", type=PATH)
 @click.option("-k", "--k", type=POSITIVE, metavar="N", help="Points for each row.  [default: 1]")
 @click.option("--all", "all_", is_flag=True, help="All the points within --radius.")
-@click.option("-r", "--radius", type=float, metavar="R", help=_RADIUS_HELP)
+@options.radius(required=False)
 @click.option(
     "--how",
     type=click.Choice(["left", "inner"]),
@@ -301,32 +293,3 @@ def get(store: Store, ids: tuple[str], where: Where, out: Output, detail: Option
     found = chain([next(rest, None) or store.get(parse_ids(ids, store))], rest)
     columns = PointColumns(out, **{"with_coords": True} | detail)
     out.write(map(columns.of_records, found))
-
-
-@click.command()
-@options.store_snapshot
-@_radius_option
-@_limit_option
-@options.where
-@options.p
-@options.workers
-@options.output
-def pairs(store: Store, radius: float, limit: int | None, out: Output, **search: Any) -> None:
-    """List each pair of close points once, closest first.
-
-    \b
-    Example:
-      kdstore pairs places.db --radius 1
-    """
-    found = store.pairs(radius, **search)
-    ids, labels, distances = found.ids[:limit], found.labels[:limit], found.distances[:limit]
-    columns: Chunk = {"id_a": ids[:, 0], "id_b": ids[:, 1], "distance": distances}
-    columns |= {"label_a": labels[:, 0], "label_b": labels[:, 1]}
-    if out.has_places:
-        columns[PLACES] = store.get(ids[:, 0]).points
-    step = rows_at_once(len(columns))
-    chunks = (
-        {name: column[start : start + step] for name, column in columns.items()}
-        for start in range(0, max(len(ids), 1), step)
-    )
-    out.write(chunks)

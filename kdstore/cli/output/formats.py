@@ -1,17 +1,18 @@
 """Results, on stdout or in a file: named columns, a chunk at a time."""
 
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 from kdstore import Store, files
 from kdstore.cli.output.table import TextTable
 from kdstore.cli.output.terminal import emit, note
+from kdstore.typing import Scoring
 
 Chunk = dict[str, Any]
 """Columns by name, each an array or a list."""
 
 PLACES = "\0places"  # no column has this name
-_MEASURED = frozenset({"distance", "share", "accuracy", "rmse", "precision", "recall"})
+_MEASURED = {"distance", "share", "novelty", "score", "precision", "recall", *get_args(Scoring)}
 
 
 def write(chunks: Iterable["Chunk | files.ResultChunk"], form: str, unit: str = "") -> None:

@@ -6,6 +6,7 @@ from kdstore import NeighborLists, Neighbors, Records
 from kdstore.cli.output.formats import PLACES, Chunk, Output
 
 _MOST_AXES_IN_A_TABLE = 4
+_ROWS_AT_ONCE = 250_000
 _OWN_COLUMNS = frozenset({"query", "query_id", "rank", "id", "distance", "label", "value"})
 
 
@@ -33,10 +34,13 @@ class PointColumns:
 
     def of_neighbors(self, found: Neighbors[Any] | NeighborLists, queries: Chunk) -> Chunk:
         """A row for each neighbour, led by its query's cells in `queries`."""
-        rows, ranks, flat = found.flat()
+        return self.of_flat(*found.flat(), queries)
+
+    def of_flat(self, rows: Any, ranks: Any, hits: Neighbors, queries: Chunk) -> Chunk:
+        """`of_neighbors`, for what `flat()` gives or a part of it."""
         chunk = {name: column[rows] for name, column in queries.items()}
-        chunk |= {"rank": ranks, "id": flat.ids, "distance": flat.distances}
-        return chunk | self._contents(flat)
+        chunk |= {"rank": ranks, "id": hits.ids, "distance": hits.distances}
+        return chunk | self._contents(hits)
 
     def _contents(self, found: Records | Neighbors) -> Chunk:
         """Points and meta cost a read of the file, so they are touched only if they are shown."""
@@ -55,6 +59,17 @@ class PointColumns:
             for name, key in self._keys.items():
                 chunk[name] = [meta.get(key) for meta in found.meta]
         return chunk
+
+
+def write_rows(out: Output, columns: Chunk, ids: Any) -> None:
+    """Write a long table a chunk at a time. Row i's place is that of the point `ids[i]`."""
+
+    def chunk(start: int) -> Chunk:
+        rows = slice(start, start + _ROWS_AT_ONCE)
+        places = {PLACES: out.store.get(ids[rows]).points} if out.has_places else {}
+        return {name: column[rows] for name, column in columns.items()} | places
+
+    out.write(map(chunk, range(0, max(len(ids), 1), _ROWS_AT_ONCE)))
 
 
 def claim_name(name: str, prefix: str, taken: set[str]) -> str:

@@ -1,7 +1,7 @@
 """What `tune` and `evaluate` print."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from kdstore.cli.output.formats import as_columns, write, write_object
 from kdstore.cli.output.table import TextTable, name_value_lines
 from kdstore.cli.output.terminal import counted, emit, note
 from kdstore.learning import LabelScores, Scores, Tuning
+from kdstore.typing import Scoring
 
 # A confusion matrix grows with the square of the classes.
 _MOST_CLASSES_IN_A_TABLE = 30
@@ -20,9 +21,18 @@ def spell_infinity(rule: Mapping[str, Any]) -> dict[str, Any]:
     return {name: "inf" if value == float("inf") else value for name, value in rule.items()}
 
 
+def _spell_class_weight(rule: Mapping[str, Any]) -> dict[str, Any]:
+    weights = rule.get("class_weight")
+    if not isinstance(weights, dict):
+        return dict(rule)
+    return {**rule, "class_weight": ",".join(f"{label}={x:g}" for label, x in weights.items())}
+
+
 def as_flags(rule: Mapping[str, Any]) -> str:
     """A decision rule as it would be typed."""
     flags = {"k": "-k", "radius": "--radius", "p": "-p", "weights": "--weights"}
+    flags |= {"class_weight": "--class-weight", "scoring": "--scoring"}
+    rule = _spell_class_weight(rule)
     return " ".join(
         f"{flag} {rule[name]}".removesuffix(".0")
         for name, flag in flags.items()
@@ -37,20 +47,21 @@ def report_tuning(tuning: Tuning, form: str, unit: str, *, saved: bool, grouped:
     if form == "json":
         write_object(vars(tuning) | {"best": best, "scores": rows})
     else:
-        columns = {name: [row[name] for row in rows] for name in rows[0]}
         won = [best.items() <= row.items() for row in rows]
+        rows = list(map(_spell_class_weight, rows))
+        columns = {name: [row[name] for row in rows] for name in rows[0]}
+        measures = {name: columns.pop(name) for name in rows[0] if name in get_args(Scoring)}
         if form == "table":
-            columns = {
-                tuning.measure if name == "score" else name: cells
-                for name, cells in columns.items()
-                if name == "score" or any(cells)
-            }
-        marks = ["*" * one for one in won] if form == "table" else won
-        write([columns | {"best": marks}], form, unit)
+            columns = {n: cells for n, cells in columns.items() if n != "score" and any(cells)}
+            columns |= measures | {"best": ["*" * one for one in won]}
+        else:
+            columns |= {"best": won} | measures
+        write([columns], form, unit)
     note(
         f"best: {as_flags(best)}, with {tuning.measure} {tuning.score:.4g} over "
         f"{counted(tuning.points, 'point')}; {'saved' if saved else '--save makes it the default'}"
     )
+    note(tuning.advice or f"the baseline, which ignores the query, scores {tuning.baseline:.4g}")
     if tuning.copies and not grouped:
         note(
             f"{tuning.copies:,} of them have a copy, which flatters a small k; "
@@ -70,7 +81,9 @@ class _Score(NamedTuple):
 def report_scores(scores: Scores, form: str) -> None:
     """Print the overall scores and, for labels, those of each class and the confusion matrix."""
     measures = ("accuracy", "correct") if scores.target == "label" else ("rmse", "mae", "r2")
-    overall = {name: getattr(scores, name) for name in (*measures, "points", "unanswered")}
+    others = ("balanced_accuracy", "f1_macro") if scores.target == "label" else ()
+    names = *measures, "points", "unanswered", *others, "baseline"
+    overall = {name: getattr(scores, name) for name in names}
     by_class: dict[str, Any] = {}
     confusion = None
     if isinstance(scores, LabelScores):
