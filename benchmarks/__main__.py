@@ -67,8 +67,9 @@ def parse(suites: dict[str, Any], parent: argparse.ArgumentParser) -> argparse.N
 def main() -> int:
     parent = choose_kdstore()
     from benchmarks.harness import HEADER, Run
-    from benchmarks.machine import describe
+    from benchmarks.machine import describe, start_scikit_learn
 
+    start_scikit_learn()
     modules = [importlib.import_module(f"benchmarks.{name}") for name in MODULES]
     suites = {suite.__name__: suite for module in modules for suite in module.SUITES}
     options = parse(suites, parent)

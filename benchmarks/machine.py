@@ -6,11 +6,20 @@ import sqlite3
 from importlib.metadata import version
 from pathlib import Path
 
+import numpy as np
+from sklearn.neighbors import NearestNeighbors
 from threadpoolctl import threadpool_info
 
 import kdstore
 
 PACKAGES = "numpy numba scipy pykdtree napf scikit-learn faiss-cpu rtree sqlite-vec"
+
+
+def start_scikit_learn() -> None:
+    """Call this before faiss is imported. scikit-learn holds each BLAS that it knows of to one
+    thread while it searches, and faiss's passes that on to OpenMP, so to scikit-learn itself.
+    It lists them only at its first search."""
+    NearestNeighbors(algorithm="brute").fit(np.eye(8)).kneighbors(np.eye(8))
 
 
 def describe() -> dict[str, str]:

@@ -36,6 +36,10 @@ class TableSource:
         self._changed = []
 
     @property
+    def count(self) -> int:
+        return self._session.state.points
+
+    @property
     def version(self) -> int:
         return self._session.state.changes
 

@@ -31,8 +31,8 @@ SCAN_DIMS = 12  # with fewer axes than this, the tree wins on any data
 PROBES = 8
 USUAL_POINTS = 500  # about what a walk with no filter scores
 # Nanoseconds on a recent desktop core. Only their ratios matter, and only to speed.
-WALK_POINT, WALK_AXIS, FETCH_AXIS = 0.5, 0.13, 0.15  # the last once a tree outgrows CPU_CACHE
-SCAN_POINT, SCAN_AXIS, SCAN_NEIGHBOR = 0.3, 0.013, 150
+WALK_POINT, WALK_AXIS, FETCH_AXIS = 0.5, 0.19, 0.09  # the last once a tree outgrows CPU_CACHE
+SCAN_POINT, SCAN_AXIS, SCAN_NEIGHBOR = 0.25, 0.013, 150
 READ_AXIS, SCAN_CALL = 0.08, 60_000  # a batch shares these
 SKETCH_AXIS, SKETCH_CALL = 9.0, 1e6
 FILTER_WALK = 600  # what any filter adds to a walk
@@ -209,7 +209,8 @@ class Planner:
         if (count > 8 * PROBES or eager) and kind not in self._scored:
             self._probe(query)
         rank = self.sketch.rank if self.sketch else min(dims, LIKELY_RANK)
-        scanning = size * (SCAN_POINT + rank * (SCAN_AXIS + READ_AXIS / count)) + SCAN_CALL / count
+        per_point = SCAN_POINT + rank * (SCAN_AXIS + READ_AXIS / count)
+        scanning = (self._source.count if self._source else size) * per_point + SCAN_CALL / count
         scanning += SCAN_NEIGHBOR * query.k if query.limits is NO_LIMIT else 0
         axis = WALK_AXIS + FETCH_AXIS * (size * self.cache.spec.point_bytes > CPU_CACHE)
         gain = count * (self._scored.get(kind, 0) * (WALK_POINT + axis * dims) - scanning)

@@ -41,7 +41,8 @@ MEASURE_COST = 8  # measuring an axis of one point, in multiply-adds of the matr
 READ_COST, PICK_COST = 6, 200  # reading a number of the matrix in turn, and out of turn
 NO_PLACES = np.empty(0, np.int64)
 UNDERFLOW = 1e-30
-SCORES_BYTES = 32 << 20  # one thread's block of scores
+# One thread's block of scores: what stays in the CPU's cache, and the most there may be.
+CACHED_BYTES, SCORES_BYTES = 8 << 20, 32 << 20
 REACH = 1e15  # queries further out than this overflow a float32
 
 _blas_users: list[Any] = []
@@ -275,7 +276,8 @@ class Sketch:
         work = count * (size + 200 * dims)
         workers = min(query.threads(work), count)
         width = size if matrix is None else matrix.shape[1]
-        block = max(1, min(SCORES_BYTES // (4 * width), 256, -(-count // workers)))
+        block = max(CACHED_BYTES // (4 * width), 2 * self.rank)  # fewer don't repay reading it
+        block = max(1, min(block, SCORES_BYTES // (4 * width), 256, -(-count // workers)))
         stripe = scan.STRIPE
         while stripe > LANES and size < 8 * options.k * stripe:  # k stripes must be a small part
             stripe //= 2

@@ -18,6 +18,10 @@ class PointSource(Protocol):
     dtype: np.dtype
 
     @property
+    def count(self) -> int:
+        """How many points there are."""
+
+    @property
     def version(self) -> int:
         """Goes up with every change to the points."""
 
