@@ -68,6 +68,25 @@ def test_shards_predict_as_one_store_does(both, rule):
         pd.testing.assert_frame_equal(*tables)
 
 
+@pytest.mark.parametrize("class_weight", ["balanced", {"z": 3, "b": 0.5}], ids=str)
+@pytest.mark.parametrize(
+    "scope", [{}, {"where": "id>130"}, {"match": {"x": [1, "soon"] * 25}}], ids=str
+)
+def test_class_sizes_are_those_of_all_the_shards(both, class_weight, scope):
+    for call in ("classify", "proba"):
+        answers = [getattr(one, call)(QUERIES, class_weight=class_weight, **scope) for one in both]
+        np.testing.assert_array_equal(*answers)
+    with pytest.raises(kdstore.InputError, match="one store"):
+        both[0].classify(QUERIES, reject=0.9)
+
+
+def test_the_first_and_last_shards_meet_on_an_axis_that_wraps(tmp_path):
+    kd.build_shards(tmp_path, da.from_array(POINTS, (60, 2)), period=[8, None])
+    with kd.Shards(tmp_path) as shards, kdstore.create(":memory:", 2, period=[8, None]) as whole:
+        whole.insert(POINTS)
+        assert_same_hits(shards.nearest(QUERIES, 9), whole.nearest(QUERIES, 9))
+
+
 @pytest.mark.parametrize(
     "condition",
     [

@@ -76,3 +76,40 @@ def test_suspects_finds_a_wrong_label(cloud):
 def test_rescale_changes_distances(six):
     run("rescale", six, "2,1")
     assert objects("nearest", six, "--point", "0,3")[0]["distance"] == 1
+
+
+@pytest.mark.parametrize(
+    "text, label",
+    [("none", "a"), ("balanced", "a"), ("null=3, a=1", "null"), ('{">50K": 9}', ">50K")],
+)
+def test_class_weights_are_typed_as_a_word_or_by_label(six, text, label):
+    vote = ["classify", six, "--point", "2,4.5", "-k", 4, "--class-weight"]
+    assert objects(*vote, text)[0]["label"] == label
+    assert "cat=2,dog=1" in refusal(*vote, "a:2")
+
+
+def test_tune_tries_class_weights_and_says_when_it_has_found_nothing(six):
+    tune = ["tune", six, "-k", 3, "--class-weight", "none,balanced", "--class-weight", "a=2,b=1"]
+    assert [row["class_weight"] for row in rows(*tune)] == ["", "balanced", "a=2,b=1"]
+    said = run(*tune, "--scoring", "f1_macro", "--save").stderr
+    assert said.count("no better than the baseline") == 1
+    assert "--scoring f1_macro" in run("info", six, "--format", "table").stdout
+
+
+def test_evaluate_gives_the_baseline(cloud):
+    test = "x,y,label\n0.1,0.5,west\n0.2,0.5,west\n0.9,0.5,east\n9,9,west\n"
+    (scores,) = objects("evaluate", cloud, "-", "--reject", 0.99, stdin=test)
+    assert (scores["baseline"], scores["unanswered"]) == (0.75, 1)
+    assert scores["balanced_accuracy"] == pytest.approx(5 / 6)
+
+
+def test_a_far_query_is_novel_and_can_be_rejected(cloud):
+    assert objects("novelty", cloud, "--point", "9,9") == [{"query": 0, "novelty": 1}]
+    assert objects("classify", cloud, "--point", "9,9", "--reject", 0.99)[0]["label"] is None
+    assert objects("regress", cloud, "--point", "9,9", "--reject", 0.99)[0]["value"] is None
+
+
+def test_outliers_come_worst_first(cloud):
+    run("insert", cloud, "--point", "9,9", "--id", 999)
+    first, second = objects("outliers", cloud, "--limit", 2)
+    assert first["id"] == 999 and first["score"] > 10 * second["score"]
