@@ -295,7 +295,11 @@ class Oracle:
         points = self.points(ids)
         # A float32 store rounds a box's corners as it rounds its points.
         least, most = self._held([low, high]) if self.dtype == "float32" else (low, high)
-        inside = ((points >= least) & (points <= most)).all(axis=1)
+        on_axes = (points >= least) & (points <= most)
+        for axis, length in enumerate(self.period or ()):
+            if length:  # for a box whose low is not above its high
+                on_axes[:, axis] = (points[:, axis] - low[axis]) % length <= high[axis] - low[axis]
+        inside = on_axes.all(axis=1)
         self.assert_records(store.in_box(low, high, where=where), np.array(ids, object)[inside])
 
     def assert_pairs(self, store, radius, p=None, where=None):

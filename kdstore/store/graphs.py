@@ -18,7 +18,7 @@ from kdstore.tree.query import NO_LABELS, NO_VALUES, QueryResult
 from kdstore.typing import Array
 
 GROWTH = 4  # how much wider each search for the closest pairs is than the last
-GROUP_WIDTHS = (7, 63, 511)  # how many neighbours a point asks for, until its group is larger
+CROWD = 7  # this many neighbours within the radius make a point crowded
 
 
 class Graphs:
@@ -138,32 +138,10 @@ def _components(sweep: Sweep, radius: float) -> Array:
     A point first links to its few nearest. If the radius holds no more, all its links are known.
     So any other link is between two *crowded* points, and matters only if their components differ.
     """
-    components = Components(len(sweep.keys))
-
-    def link(k: int, asked: Array | None, among: Array | None = None) -> Array:
-        """Returns a mask of the points that found all k."""
-        is_full = np.zeros(len(sweep.keys), bool)
-        for rows, _, found in sweep.runs(k, radius, asked, among):
-            components.link(rows, found.counts, sweep.positions(found.keys))
-            is_full[rows] = found.counts == k
-        return is_full
-
-    crowded = link(GROUP_WIDTHS[0], None)
-    for k in GROUP_WIDTHS[1:]:
-        roots = components.roots()
-        asked = crowded & (np.bincount(roots)[roots] <= k)
-        if asked.any():
-            crowded = (crowded & ~asked) | link(k, asked)
-    # As in Boruvka's algorithm, each round joins every component to another, if it can be. Their
-    # numbers differ in some bit, so a point needs only its nearest on the other side of each bit.
-    while True:
-        roots = components.roots()
-        names = np.unique(roots[crowded])
-        if len(names) < 2:
-            return roots
-        numbers, on_a_border = names.searchsorted(roots), np.zeros_like(crowded)
-        for bit in range((len(names) - 1).bit_length()):
-            ones = crowded & ((numbers >> bit) & 1 == 1)
-            zeros = crowded & ~ones
-            on_a_border |= link(1, ones, among=zeros) | link(1, zeros, among=ones)
-        crowded = on_a_border
+    components, crowded = Components(len(sweep.keys)), np.zeros(len(sweep.keys), bool)
+    for rows, _, found in sweep.runs(CROWD, radius):
+        components.link(rows, found.counts, sweep.positions(found.keys))
+        crowded[rows] = found.counts == CROWD
+    if crowded.any() and np.ptp(components.roots()[crowded]):
+        sweep.link(radius, crowded, components)
+    return components.roots()

@@ -30,6 +30,12 @@ def _identity(kind: str, value: Any) -> tuple[str, Any]:
     return kind, value
 
 
+def identity(condition: Condition) -> tuple[str, Any]:
+    """Equal for the conditions of `match` that find the same cells, however they are spelled."""
+    ((kind, (value,)),) = condition.operands
+    return _identity(kind, value)
+
+
 class _Field:
     """A number for each value of a field: the tree's own if it has one, or else from the table."""
 
@@ -69,8 +75,7 @@ class _Field:
     def of_condition(self, condition: Condition) -> float:
         """NaN if no point has its value."""
         if self._column is None:
-            ((kind, (value,)),) = condition.operands
-            return self._numbers.get(_identity(kind, value), np.nan)
+            return self._numbers.get(identity(condition), np.nan)
         _, parts = self._predicates.tests(condition) or (False, [])
         return parts[0][1][0] if parts and parts[0][1] else np.nan
 

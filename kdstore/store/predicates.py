@@ -77,11 +77,6 @@ def _id_ranges(ranges: Ranges) -> Ranges:
     return [int(end) for low, high in pairs if low <= high for end in (low, high)]
 
 
-def among_keys(keys: Array) -> Condition:
-    """That a point has one of these ascending keys. Only the tree can test this, not SQL."""
-    return Condition("id", None, "runs", (("keys", (as_runs(keys).tobytes(),)),))
-
-
 @functools.lru_cache(256)
 def _test_array(tests: tuple[tuple[int, ...], ...]) -> Array:
     return np.array(list(tests), TEST)
@@ -133,8 +128,6 @@ class Predicates:
         columns, op, operands = self.columns_of(condition), condition.op, dict(condition.operands)
         if columns is None or op == "contains":
             return None
-        if op == "runs":
-            return False, [(ID, np.frombuffer(bytearray(operands["keys"][0]), np.int64))]
         # Dates are text too, and their spelling is not in the tree.
         if "text" in operands and "date" in columns:
             return None

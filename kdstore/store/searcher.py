@@ -16,6 +16,7 @@ from kdstore.kernels.ragged import offsets_of
 from kdstore.storage import points as table
 from kdstore.storage.where import Filter
 from kdstore.store.extent import Extent
+from kdstore.store.groups import identity
 from kdstore.store.index import Index
 from kdstore.store.records import RECORD, RecordTable
 from kdstore.store.results import Explanation, NeighborLists, Neighbors, Origin, Records
@@ -184,6 +185,17 @@ class Searcher:
         if options.match is None:
             return [(np.arange(count), self.filter(options))]
         return list(_narrowed(self.filter(options), *self._groups_asked(options.match)))
+
+    def kinds_of(self, count: int, options: SearchOptions) -> Array:
+        """A number from 0 for each query, equal where a checked `match` asks for the same."""
+        if options.match is None:
+            return np.zeros(count, np.int64)
+        group_of_each, asked = self._groups_asked(options.match)
+        numbers: dict[object, int] = {}
+        identities = (tuple(map(identity, conditions or ())) for conditions in asked)
+        return np.array([numbers.setdefault(one, len(numbers)) for one in identities])[
+            group_of_each
+        ]
 
     # From what is found to a result
 

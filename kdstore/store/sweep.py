@@ -4,6 +4,7 @@ The queries come from the tree itself, a subtree at a time. That spares reading 
 and each run of them needs only its own part of a tree that is larger than the cache.
 """
 
+import itertools
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple
@@ -11,12 +12,11 @@ from typing import NamedTuple
 import numpy as np
 
 from kdstore.errors import InputError
+from kdstore.kernels.components import Components
 from kdstore.kernels.layout import LABEL, NO_LABEL, PointBatch
 from kdstore.kernels.positions import Positions
 from kdstore.store.index import Index
-from kdstore.store.predicates import among_keys
 from kdstore.store.searcher import ALL, Searcher, SearchOptions
-from kdstore.store.validation import filters
 from kdstore.store.validation import match as matching
 from kdstore.tree.buffer import join, pick
 from kdstore.tree.query import QueryResult
@@ -46,9 +46,8 @@ class Sweep:
         if isinstance(options.match, Mapping) and not everyone:
             raise InputError("give match the names of the fields, as in match='country'")
         self._index, self._searcher = index, searcher
-        self._where = searcher.filter(options)
-        is_plain = everyone or self._where is None
-        self._predicate = None if is_plain else index.predicates.compile(self._where or ())
+        where = searcher.filter(options)
+        self._predicate = None if everyone or where is None else index.predicates.compile(where)
         batches = index.tree().matches(self._predicate, "id")
         self.keys = np.sort(np.concatenate([batch.ids for batch in batches]))
         self._positions = Positions(self.keys)
@@ -59,19 +58,13 @@ class Sweep:
         return self._positions.of(keys)
 
     def runs(
-        self,
-        k: int,
-        radius: float | None = None,
-        asked: Array | None = None,
-        among: Array | None = None,
+        self, k: int, radius: float | None = None, asked: Array | None = None
     ) -> Iterator[Run]:
-        """The k nearest within `radius` of each point. There is always a run, if only an empty one.
+        """The k nearest within `radius` of each point, or of those in the mask `asked`.
 
-        `asked` and `among` are masks over `keys`: the only queries, and the only points to find.
+        There is always a run, if only an empty one.
         """
-        where = self._where if among is None else filters.both(None, among_keys(self.keys[among]))
-        options = replace(self._options, where=where if where is None else filters.Parsed(where))
-        options.radius = radius
+        options = replace(self._options, radius=radius)
         width = USUAL_WITHIN if k == ALL else min(k, len(self.keys)) + 1
         size = max(RUN_CELLS // max(width, self._index.tree().spec.dims), 1)
         for batch in self._batches(size, asked):
@@ -83,6 +76,26 @@ class Sweep:
             self._index.trim()
             codes = np.fmax(batch.fields[:, LABEL], NO_LABEL).astype(np.int32)  # NaN is no label
             yield Run(rows, codes, found.without(batch.ids, k))
+
+    def link(self, radius: float, asked: Array, components: Components) -> None:
+        """Join the components of any two of the points in the mask `asked` within `radius`.
+
+        Each block of them in turn becomes a tree, or with `match` a tree for each value.
+        """
+        tree, options = self._index.tree(), replace(self._options, radius=radius)
+        size, left = max(2 * RUN_CELLS // tree.spec.dims, 1), asked.copy()
+        kinds = self._searcher.kinds_of(len(self.keys), options)
+        query = self._searcher.prepare(np.empty((0, tree.spec.dims)), ALL, options)
+        for block in self._batches(size, asked):
+            held = self.positions(block.ids).astype(np.int64)
+            names, groups = np.unique(kinds[held], return_inverse=True)
+            forest = tree.forest(block._replace(ids=held), groups)
+            group_of = np.full(kinds.max() + 1, -1)
+            group_of[names] = np.arange(len(names))
+            left[held] = False
+            for batch in itertools.chain([block], self._batches(size, left) if left.any() else ()):
+                rows, points = self.positions(batch.ids), batch.coords.astype(np.float64)
+                forest.link(replace(query, points=points), group_of[kinds[rows]], rows, components)
 
     def _batches(self, size: int, asked: Array | None) -> Iterator[PointBatch]:
         """The queries, about `size` at a time."""

@@ -1,9 +1,12 @@
 """A small tree for each group of points, so that one kernel call can serve them all."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
+from kdstore.kernels.collect import search_workspace
+from kdstore.kernels.components import Components, link_within
 from kdstore.kernels.layout import OWN_COLUMNS, PointBatch
 from kdstore.kernels.ragged import offsets_of, runs
 from kdstore.tree import edit, search
@@ -34,18 +37,34 @@ class Forest:
 
     def search(self, query: Query, groups: Array) -> QueryResult:
         """Search group `groups[i]` around point i. -1 is a group with no points."""
-        wanted = np.bincount(groups + 1, minlength=1)[1:].nonzero()[0]
-        # As many groups at a time as the cache holds.
-        rounds = self._leaves[wanted].cumsum() // self._cache.piece
         parts = []
-        for now in np.split(wanted, np.diff(rounds).nonzero()[0] + 1) if len(wanted) else ():
-            self._grow(now)
-            rows = ((groups >= now[0]) & (groups <= now[-1])).nonzero()[0]
+        for rows, size in self._rounds(groups):
             part = query if len(rows) == len(groups) else query.part(rows)
-            size = int(self._sizes[now].max())
             part = replace(part, k=min(query.k, size), roots=self._roots[groups[rows]])
             parts.append((rows, search.solve(part, search.Walker(self._cache, ROOT).walk, size)))
         return QueryResult.joined(query, parts)
+
+    def link(self, query: Query, groups: Array, items: Array, components: Components) -> None:
+        """Join `items[i]` to the ids of group `groups[i]` that are within the limit of point i."""
+        cache = self._cache
+        for rows, _ in self._rounds(groups):
+            members, work = np.full(len(cache.arena.nodes), -1), cache.work(len(rows))
+            around = query.limits.item(), query.params, search_workspace(2 * cache.arena.width)
+            for part in np.array_split(rows, len(rows) // search.PART + 1):
+                asked = self._roots[groups[part]], query.points[part], items[part]
+                link_within(work, cache.arena, *asked, *around, components.parents, members)
+
+    def _rounds(self, groups: Array) -> Iterator[tuple[Array, int]]:
+        """Grow as many of the trees at a time as the cache holds.
+
+        Yields the rows of `groups` that they serve, and the size of the largest.
+        """
+        wanted = np.bincount(groups + 1, minlength=1)[1:].nonzero()[0]
+        rounds = self._leaves[wanted].cumsum() // self._cache.piece
+        for now in np.split(wanted, np.diff(rounds).nonzero()[0] + 1) if len(wanted) else ():
+            self._grow(now)
+            rows = ((groups >= now[0]) & (groups <= now[-1])).nonzero()[0]
+            yield rows, int(self._sizes[now].max())
 
     def _grow(self, groups: Array) -> None:
         cache, new = self._cache, groups[self._roots[groups] == 0]

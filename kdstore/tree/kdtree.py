@@ -14,6 +14,7 @@ from kdstore.tree import audit, edit
 from kdstore.tree.buffer import SpillBuffer
 from kdstore.tree.cache import ROOT, Cache, Detail, TreeSpec
 from kdstore.tree.explain import Outline, Trace, outline, trace
+from kdstore.tree.forest import Forest
 from kdstore.tree.planner import Planner
 from kdstore.tree.query import Query, QueryResult
 from kdstore.tree.source import PointSource
@@ -89,6 +90,10 @@ class KDTree:
     def throwaway(self, batches: Iterable[PointBatch], budget: int) -> Planner:
         """Some other points, to be searched as this tree's are."""
         return Planner.over(batches, self._cache, budget, self._folder)
+
+    def forest(self, points: PointBatch, groups: Array) -> Forest:
+        """Some other points, in a tree for each group."""
+        return Forest(self.spec, self._cache.budget, points, groups)
 
     def bounds(self) -> Array:
         """The lowest corner of the points, then the highest."""

@@ -107,11 +107,12 @@ def test_a_limit_gives_the_first_pairs(make, rng, ids, options, side):
         assert found.labels.ravel().tolist() == store.get(found.ids.ravel()).labels.tolist()
 
 
-@pytest.mark.parametrize("widths", [graphs.GROUP_WIDTHS, (1,), (1, 3)])
-@pytest.mark.parametrize("options", NARROWED, ids=str)
+@pytest.mark.parametrize("crowd, block", [(graphs.CROWD, 500), (1, 500), (2, 20)])
+@pytest.mark.parametrize("options", [*NARROWED, {"p": 3}], ids=str)
 @pytest.mark.parametrize("radius", [0, 1, 1.5, 3, math.inf])
-def test_groups_are_the_connected_components(make, rng, monkeypatch, widths, options, radius):
-    monkeypatch.setattr(graphs, "GROUP_WIDTHS", widths)
+def test_groups_are_the_connected_components(make, rng, monkeypatch, crowd, block, options, radius):
+    monkeypatch.setattr(graphs, "CROWD", crowd)
+    monkeypatch.setattr(sweep, "RUN_CELLS", block)
     store, oracle = tied(make, rng, 150, "text", side=15)
     others = lists(oracle, **options)
     ids = np.array(list(others))
@@ -123,11 +124,19 @@ def test_groups_are_the_connected_components(make, rng, monkeypatch, widths, opt
 
 
 def test_dense_clumps_are_joined_only_where_they_touch(make, rng, engine, monkeypatch):
-    monkeypatch.setattr(graphs, "GROUP_WIDTHS", (2,))
+    monkeypatch.setattr(graphs, "CROWD", 2)
     centres = np.repeat([0, 1, 2, 4, 5, 7], 6)[:, None] * [1, 0]
     store = make(leaf_size=8)
     store.insert(centres + rng.random((36, 2)) / 100)
     assert [(group[0], len(group)) for group in store.groups(1.5)] == [(0, 18), (18, 12), (30, 6)]
+
+
+@pytest.mark.parametrize("cells", [(1, 1.0), ("2024-03-15", "2024-03-15T00:00:00Z")])
+def test_crowds_are_joined_across_the_seam_and_across_spellings_of_one_value(make, cells):
+    store = make(1, period=[24], leaf_size=1)
+    store.insert([[23.5]] * 9 + [[0.5]] * 9, meta=[{"x": cell} for cell in cells for _ in range(9)])
+    store.insert([[0]] * 9, meta={"x": True})
+    assert list(map(len, store.groups(1, match="x"))) == [18, 9]
 
 
 @pytest.mark.parametrize("spread", [1, 0])

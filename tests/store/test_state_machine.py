@@ -28,6 +28,7 @@ SPACES = [
     {"dims": 3, "scale": [0.3, 1, 7]},
     {"dims": 2, "metric": "manhattan", "dtype": "uint8"},
     {"dims": 3, "metric": "chebyshev", "dtype": "float32"},
+    {"dims": 3, "period": [4, None, 2.5]},
     {"dims": 2, "metric": "haversine"},
     {"dims": 3, "metric": "cosine"},
 ]
@@ -456,7 +457,14 @@ class History:
             self.oracle.assert_classify(self.store, self.points(3), k, **options)
 
     def pairs(self):
-        self.oracle.assert_pairs(self.store, self.radius() / 2, **self.search_options())
+        radius, options = self.radius() / 2, self.search_options()
+        self.oracle.assert_pairs(self.store, radius, **options)
+        pairs = self.store.pairs(radius, **options).ids.tolist()
+        assert self.store.pairs(radius, 4, **options).ids.tolist() == pairs[:4]
+        groups = self.store.groups(radius, **options)
+        group_of = {id_: number for number, ids in enumerate(groups) for id_ in ids.tolist()}
+        assert group_of.keys() == {id_ for pair in pairs for id_ in pair}
+        assert all(group_of[a] == group_of[b] for a, b in pairs)
 
     def in_box(self):
         low, high = np.sort(self.points(2), axis=0)
