@@ -118,7 +118,7 @@ def find_suspects(
             return Suspects(np.empty(0, np.int64), source.classes, source.classes, np.empty(0))
         parts, codes, all_leads = [], [], []
         holdout = Holdout(source, rule, everyone)
-        for examples, voters in holdout.neighbors(source.scan_examples(everyone)):
+        for examples, voters in holdout.neighbors(source.scan_by_place(everyone)):
             rivals, shares, leads = _leads(voters, examples.truth, rule)
             parts.append(_outvoted(examples, voters, rivals, shares, leads))
             codes.append(examples.truth[~np.isnan(leads)])
@@ -131,7 +131,7 @@ def find_suspects(
         if scope.where is not None:
             wanted = [run.keys for run in source.scan_examples(scope)]
             kept &= np.isin(found.keys, np.concatenate([found.keys[:0], *wanted]))
-    order = np.flatnonzero(kept)[np.argsort(-found.shares[kept], kind="stable")]
+    order = np.flatnonzero(kept)[np.lexsort((found.keys[kept], -found.shares[kept]))]
     return Suspects(
         found.ids[order], found.labels[order], found.suggested[order], found.shares[order]
     )

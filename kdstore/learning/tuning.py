@@ -141,8 +141,10 @@ def tune(
         for trials in searches:
             widest, truths = trials[0].rules[-1]._replace(class_weight=None), []
             holdout = Holdout(source, widest, scope, units)
-            stream = source.scan_examples(scope)
-            stream = stream if chosen is None else _sampled(stream, chosen)
+            if chosen is None:
+                stream = source.scan_by_place(scope)
+            else:
+                stream = _sampled(source.scan_examples(scope), chosen)
             for examples, voters in holdout.neighbors(stream):
                 for trial in trials:
                     class_weight = trial.rules[0].class_weight

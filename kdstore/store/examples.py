@@ -114,6 +114,18 @@ class ExampleTable:
                 truth=records.label_codes(cells) if scope.target == "label" else np.array(cells),
             )
 
+    def scan_by_place(self, scope: Scope) -> Iterator[Examples]:
+        """In the order of keys, every page would have its searches load all of a large tree."""
+        read = self._session.read
+        tree, where = read(self._index.tree), read(self._conditions, scope)
+        if read(lambda: tree.fits):
+            yield from self.scan(scope, None)
+            return
+        predicate = None if where is None else read(self._index.predicates.compile, where)
+        batches = tree.matches(predicate, "id", most=tree.piece_size // 2)
+        while (batch := read(next, batches, None)) is not None:
+            yield from self.scan(scope, batch.ids)
+
     def scan_field(self, field: filters.Field, scope: Scope) -> Iterator[object]:
         for rows in self._records.pages(("id", field.role), self._conditions(scope)):
             if field.key is None:

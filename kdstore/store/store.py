@@ -1036,6 +1036,10 @@ class Store:
         """The points in `scope`, or just `keys` among them, without meta. Needs a snapshot."""
         return self._examples.scan(scope, keys)
 
+    def scan_by_place(self, scope: Scope) -> Iterator[Examples]:
+        """`scan_examples` in whatever order is quickest to search around them."""
+        return self._examples.scan_by_place(scope)
+
     def scan_field(self, name: str, scope: Scope) -> Iterator[object]:
         """A field's cell for each point of `scan_examples`, or None. Needs a snapshot."""
         return self._examples.scan_field(self.field(name), scope)

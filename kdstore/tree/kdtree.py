@@ -50,7 +50,7 @@ class KDTree:
 
     def has_room_for(self, count: int) -> bool:
         """Whether an empty tree can be built over this many points without writing a node."""
-        return count <= self._cache.most_built
+        return count <= self.piece_size
 
     @property
     def has_changes(self) -> bool:
@@ -86,6 +86,11 @@ class KDTree:
     def fits(self) -> bool:
         """Whether all of it can be in memory at once."""
         return self._planner.fits
+
+    @property
+    def piece_size(self) -> int:
+        """About how many points one step may work on, within the budget."""
+        return self._cache.most_built
 
     def throwaway(self, batches: Iterable[PointBatch], budget: int) -> Planner:
         """Some other points, to be searched as this tree's are."""

@@ -81,3 +81,17 @@ def test_changed_labels_are_found_even_when_a_k_of_one_is_saved(noise):
     store.tune(k=1, save=True)
     found = store.suspects().ids
     assert np.isin(found, changed).mean() > 0.85 and np.isin(changed, found).mean() > 0.7
+
+
+def test_a_small_cache_changes_no_answer(tmp_path):
+    rng = np.random.default_rng(0)
+    points = rng.random((3000, 2))
+    labels = [
+        None if i % 9 == 0 else int((x > 0.5) ^ (i % 20 == 1)) for i, (x, _) in enumerate(points)
+    ]
+    with kdstore.create(tmp_path / "s.db", 2, leaf_size=8) as large:
+        large.insert(points, labels)
+        with kdstore.open(large.path, cache_mb=0.05) as small:
+            assert len(large.suspects()) > 50
+            assert small.suspects().to_pandas().equals(large.suspects().to_pandas())
+            assert small.tune(k=[1, 4], folds=3).scores == large.tune(k=[1, 4], folds=3).scores
