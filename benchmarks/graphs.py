@@ -13,7 +13,7 @@ from threadpoolctl import threadpool_limits
 
 import kdstore.sklearn
 from benchmarks import datasets
-from benchmarks.harness import Entrant, Run, assert_close, best, timed
+from benchmarks.harness import Entrant, Run, assert_close, best, each, timed
 
 THREADS = sorted({1, os.cpu_count() or 1})
 
@@ -89,6 +89,23 @@ def _groups(run: Run, points: Any, radius: float, name: str) -> None:
     _whole(run, name, ours, {"SciPy, query_pairs and connected_components": theirs})
 
 
+def _novelty(run: Run, points: Any, name: str) -> None:
+    store, queries = run.store(points), run.rng.random((100, 3))
+
+    def ours() -> Any:
+        store.delete(store.insert(queries[0]))
+        return store.novelty(queries)
+
+    def theirs() -> Any:
+        tree = KDTree(points, balanced_tree=False)
+        usual = np.sort(tree.query(points[tree.indices], [6], workers=-1)[0].ravel())
+        return usual.searchsorted(tree.query(queries, [5])[0].ravel()) / len(usual)
+
+    _whole(run, f"{name}, the first call after a write", ours, {"SciPy, built anew": theirs})
+    later, plain = (each(call, queries) for call in (store.novelty, partial(store.nearest, k=5)))
+    run.costs(f"{name}, each later query", later, "a plain `nearest`", plain)
+
+
 def _transformer(run: Run, points: Any, name: str) -> None:
     def call(kind: Any) -> Callable[[], Any]:
         return lambda: kind(n_neighbors=15, n_jobs=-1).fit_transform(points).data
@@ -98,7 +115,7 @@ def _transformer(run: Run, points: Any, name: str) -> None:
 
 
 def graphs(run: Run) -> None:
-    """Whole-store searches. A graph's peer is fitted beforehand; the others' times include fit."""
+    """Whole-store searches. Only the peers of `graph` and `groups` are built beforehand."""
     uniform = run.rng.random((run.size(1_000_000), 3))
     clustered = datasets.drawn(run, datasets.clustered, 200_000, 3, 1).points
     if run.wants("graph, k=15, 1M 3-D"):
@@ -108,9 +125,11 @@ def graphs(run: Run) -> None:
     for title, points in (("200k 3-D", uniform[: len(clustered)]), ("200k clustered", clustered)):
         if run.wants(f"outliers, {title}"):
             _outliers(run, title, points)
-    for each in (1, 30):
-        if run.wants(name := f"groups, 1M 3-D, {each} in the radius, threads=1"):
-            _groups(run, uniform, (each / len(uniform) / 4.19) ** (1 / 3), name)
+    for near in (1, 30):
+        if run.wants(name := f"groups, 1M 3-D, {near} in the radius, threads=1"):
+            _groups(run, uniform, (near / len(uniform) / 4.19) ** (1 / 3), name)
+    if run.wants(name := "novelty, 1M 3-D"):
+        _novelty(run, uniform, name)
     if run.wants(name := "KNeighborsTransformer.fit_transform, 200k clustered"):
         _transformer(run, clustered, name)
 

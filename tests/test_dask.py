@@ -190,3 +190,11 @@ def test_shards_are_built_from_arrays_of_unknown_length(client, tmp_path):
     points, labels = da.from_array(POINTS, (100, 2)), da.from_array(LABELS, 100)
     with kd.Shards(kd.build_shards(tmp_path, points[labels > 0], labels[labels > 0])) as shards:
         assert (len(shards), shards.classes.tolist()) == ((LABELS > 0).sum(), [1, 2])
+
+
+def test_a_rejected_query_is_none_among_int_labels(tmp_path):
+    with kdstore.create(tmp_path / "line.db", 1) as store:
+        store.insert(np.arange(9)[:, None], 7)
+    queries = da.from_array(np.array([[4.0], [1e6]]), 1)
+    found = kd.classify(tmp_path / "line.db", queries, reject=0.99, class_weight="balanced")
+    assert (found.dtype, found.compute(scheduler="sync").tolist()) == (object, [7, None])

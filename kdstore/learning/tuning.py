@@ -190,8 +190,8 @@ def _advice(plan: Plan, score: float, baseline: float, support: Array) -> str:
             'class_weight="balanced" (--scoring balanced_accuracy --class-weight balanced)'
         )
     return (
-        f"the winner does no better than the baseline of always giving {guess}, but for chance: "
-        f"{plan.scoring} {score:.4g} against {baseline:.4g}. {remedy}"
+        f"the winner does no better than the baseline of always giving {guess}, allowing for "
+        f"chance: {plan.scoring} {score:.4g} against {baseline:.4g}. {remedy}"
     )
 
 

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -133,12 +133,11 @@ class StoreEstimator(BaseEstimator):
         return {"p": p, "workers": None if self.n_jobs is None else effective_n_jobs(self.n_jobs)}
 
     def _snapshot(self) -> AbstractContextManager[object]:
-        check_is_fitted(self)
-        return self.store_.snapshot()
+        """Others may write to a wrapped store."""
+        return self.store_.snapshot() if getattr(self, "_wraps", False) else nullcontext()
 
     def _queries(self, X: Any) -> Points:
         """`X` as the store takes it."""
-        check_is_fitted(self)
         if not self._wraps:
             return self._to_store(validate_data(self, X, reset=False))
         if np.ndim(X) != 2:

@@ -179,3 +179,11 @@ def test_a_wide_store_is_seen_on_its_principal_axes(ax):
     plot_store(ax, filled(points, np.arange(50) // 25), query=points[3], regions=True)
     assert ax.get_xlabel().startswith("principal axis 1")
     np.testing.assert_allclose(np.array(positions(ax))[:, 0], np.arange(50) - 24.5, atol=0.01)
+
+
+def test_neighbours_across_the_seam_are_drawn_beside_the_query():
+    store = kdstore.create(":memory:", ["hour", "x"], period=[24, None])
+    store.insert([[23.5, 0], [49, 0], [12, 0]])
+    ax = plot_store(Figure().subplots(), store, query=[0.25, 0], k=2, splits=2)
+    (rings,) = [line for line in ax.lines if len(line.get_xdata()) == 2]
+    assert rings.get_xdata().tolist() == [-0.5, 1]

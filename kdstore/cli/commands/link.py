@@ -38,7 +38,7 @@ def pairs(store: Store, out: Output, **search: Any) -> None:
 @options.around_stored
 @options.output
 def groups(store: Store, out: Output, **search: Any) -> None:
-    """List the sets of points that steps of at most a radius link together, largest first.
+    """List the sets of points that are linked within a radius, largest first.
 
     \b
     Example:

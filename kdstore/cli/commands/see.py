@@ -45,7 +45,7 @@ def info(store: Store, form: str) -> None:
 
 def _readable(found: dict[str, Any]) -> Iterator[tuple[str, Any]]:
     for name, value in found.items():
-        if name in _HANDLE_COUNTERS or value in (None, "", [], {}):
+        if name in _HANDLE_COUNTERS or value in (None, "", (), [], {}):
             continue
         if name in ("file_bytes", "history_bytes"):
             name, value = name.replace("bytes", "size"), file_size(value)
