@@ -1,7 +1,6 @@
 """The verbs that predict, score and find what is unusual, and rescale, which prepares for them."""
 
 import re
-import warnings
 from collections.abc import Iterator
 from itertools import chain
 from typing import Any, get_args
@@ -15,7 +14,7 @@ from kdstore.cli.options import NUMBERS, PATH, POSITIVE, TARGET, WEIGHTS, ListOf
 from kdstore.cli.output.formats import Chunk, Output
 from kdstore.cli.output.image import ImageFile
 from kdstore.cli.output.points import write_rows
-from kdstore.cli.output.reports import report_scores, report_tuning
+from kdstore.cli.output.reports import report_scores, report_tuning, tuned
 from kdstore.cli.output.terminal import counted, note, progress
 from kdstore.cli.parsing import parse_class_weight
 from kdstore.cli.queries import (
@@ -28,7 +27,7 @@ from kdstore.cli.queries import (
     rows_at_once,
 )
 from kdstore.errors import InputError
-from kdstore.learning import BaselineWarning, Scores, merge_scores
+from kdstore.learning import Scores, merge_scores
 from kdstore.typing import Scoring, Target
 
 _target_option = click.option(
@@ -189,11 +188,7 @@ def tune(
                 for text in plan["class_weight"]
             )
             plan["class_weight"] = [parse_class_weight(one.strip(), store) for one in chain(*texts)]
-        with (
-            progress("tuning", "points") as report,
-            warnings.catch_warnings(action="ignore", category=BaselineWarning),  # the report tells
-        ):
-            tuning = store.tune(**plan, where=where, workers=workers, save=save, progress=report)
+        tuning = tuned(store, **plan, where=where, workers=workers, save=save)
         if image:
             image.draw_tuning(tuning)
         report_tuning(tuning, form, store.unit, saved=save, grouped="group" in plan)

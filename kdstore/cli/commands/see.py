@@ -11,9 +11,9 @@ from kdstore.cli.options import FORMATS, NUMBERS, PATH, POSITIVE, Options
 from kdstore.cli.output.formats import Output, as_columns, write, write_object
 from kdstore.cli.output.image import DEFAULT_SIZE, IMAGE_FORMATS, ImageFile
 from kdstore.cli.output.points import PointColumns
-from kdstore.cli.output.reports import as_flags, spell_infinity
+from kdstore.cli.output.reports import as_flags, spell_infinity, tuned
 from kdstore.cli.output.table import file_size, name_value_lines
-from kdstore.cli.output.terminal import counted, emit, emit_lines, progress
+from kdstore.cli.output.terminal import counted, emit, emit_lines, note
 from kdstore.cli.parsing import parse_axis, parse_point
 from kdstore.typing import Where
 
@@ -204,9 +204,9 @@ def plot(
     if tune:
         if "k" in rule:
             rule["k"] = range(1, min(rule["k"], len(store) + 1) + 1)
-        with progress("tuning", "points") as report:
-            tuning = store.tune(**rule, target=layers["color"], where=where, progress=report)
-        image.draw_tuning(tuning)
+        image.draw_tuning(tuning := tuned(store, **rule, target=layers["color"], where=where))
+        if tuning.advice:
+            note(tuning.advice)
         return
 
     from kdstore.plot import plot_store

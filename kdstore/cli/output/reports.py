@@ -1,14 +1,16 @@
 """What `tune` and `evaluate` print."""
 
+import warnings
 from collections.abc import Mapping
 from typing import Any, NamedTuple, get_args
 
 import numpy as np
 
+from kdstore import Store
 from kdstore.cli.output.formats import as_columns, write, write_object
 from kdstore.cli.output.table import TextTable, name_value_lines
-from kdstore.cli.output.terminal import counted, emit, note
-from kdstore.learning import LabelScores, Scores, Tuning
+from kdstore.cli.output.terminal import counted, emit, note, progress
+from kdstore.learning import BaselineWarning, LabelScores, Scores, Tuning
 from kdstore.typing import Scoring
 
 # A confusion matrix grows with the square of the classes.
@@ -38,6 +40,15 @@ def as_flags(rule: Mapping[str, Any]) -> str:
         for name, flag in flags.items()
         if rule.get(name) is not None
     )
+
+
+def tuned(store: Store, **plan: Any) -> Tuning:
+    """`store.tune`, with a progress bar. Its advice is left for the verb to print."""
+    with (
+        progress("tuning", "points") as report,
+        warnings.catch_warnings(action="ignore", category=BaselineWarning),
+    ):
+        return store.tune(**plan, progress=report)
 
 
 def report_tuning(tuning: Tuning, form: str, unit: str, *, saved: bool, grouped: bool) -> None:
