@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from kdstore.errors import DamagedError
 from kdstore.kernels.jit.engine import kernel
 from kdstore.kernels.jit.lanes import assume
 from kdstore.kernels.ragged import offsets_of
@@ -9,9 +10,12 @@ from kdstore.typing import Array
 
 
 @kernel
-def locate(ascending: Array, starts: Array, shift: int, wanted: Array, out: Array) -> None:
+def locate(ascending: Array, starts: Array, shift: int, wanted: Array, out: Array) -> bool:
+    """False if a key is not there."""
     first = ascending[0] >> shift
     for i in range(len(wanted)):
+        if not ascending[0] <= wanted[i] <= ascending[-1]:
+            return False
         bucket = (wanted[i] >> shift) - first
         assume(bucket >= 0)
         low, high = starts[bucket], starts[bucket + 1] - 1
@@ -21,7 +25,10 @@ def locate(ascending: Array, starts: Array, shift: int, wanted: Array, out: Arra
                 low = middle + 1
             else:
                 high = middle
+        if ascending[low] != wanted[i]:
+            return False
         out[i] = low
+    return True
 
 
 class Positions:
@@ -36,8 +43,8 @@ class Positions:
         self._starts = offsets_of(np.bincount(buckets)).astype(self._dtype)
 
     def of(self, keys: Array) -> Array:
-        """The position of each key. All must be among the ascending ones."""
-        out = np.empty(len(keys), self._dtype)
-        if len(keys):
-            locate(2 * len(keys), self._ascending, self._starts, self._shift, keys, out)
+        """The position of each key. Only a damaged store finds one that it has not listed."""
+        out, table = np.empty(len(keys), self._dtype), (self._ascending, self._starts, self._shift)
+        if len(keys) and not (len(self._ascending) and locate(2 * len(keys), *table, keys, out)):
+            raise DamagedError("the points table and the index disagree. Run `kdstore check`")
         return out

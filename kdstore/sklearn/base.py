@@ -101,6 +101,8 @@ class StoreEstimator(BaseEstimator):
                 "metric_params must be None. Give the order as p, and scale the columns of X in "
                 "place of weights"
             )
+        if self.leaf_size is not None:
+            arguments.count("leaf_size", self.leaf_size)
         if self._metric() == "minkowski":
             arguments.order(self.p, "euclidean")
 
@@ -114,7 +116,7 @@ class StoreEstimator(BaseEstimator):
             dims,
             metric=metric,
             unit="deg" if self._in_radians else None,
-            leaf_size=self.leaf_size,
+            leaf_size=self.leaf_size and min(self.leaf_size, arguments.MAX_LEAF_SIZE),
             cache_mb=CACHE_MB,
         )
 

@@ -111,9 +111,8 @@ class Supervised(MultiOutputMixin, KSearches):
             voters = weighted(store, voters, self._class_weight if self._wraps else None, scope)
             if callable(self.weights):
                 factors = self._factors(self.weights, voters, k is None)
-                voters = voters._replace(
-                    factors=factors * voters.factors if len(voters.factors) else factors
-                )
+                by_class = voters.factors if len(voters.factors) else 1
+                voters = voters._replace(factors=factors * by_class)
             others = (column[voters.keys] for column in self._other_outputs)
             yield [voters, *(voters._replace(targets=one, decode=np.asarray) for one in others)]
 

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -41,7 +42,7 @@ class Graphs:
         sparse, sweep, parts = require("scipy.sparse", "graph"), self._sweep(options), []
         for rows, _, found in sweep.runs(k, radius):
             columns = sweep.positions(found.keys)
-            parts.append((rows, QueryResult(found.counts, found.distances, columns, *_BARE)))
+            parts.append((rows, replace(found, keys=columns, labels=NO_LABELS, values=NO_VALUES)))
         size = len(sweep.keys)
         edges = QueryResult.in_order(size, parts)
         matrix = sparse.csr_matrix((edges.distances, edges.keys, edges.offsets), shape=(size, size))
@@ -65,9 +66,6 @@ class Graphs:
         ids = self._records.ids_of(sweep.keys[members])
         ends = (np.flatnonzero(np.diff(roots[members], append=-1)) + 1).tolist()
         return [ids[start:end] for start, end in zip([0, *ends], ends, strict=False)]
-
-
-_BARE = NO_LABELS, NO_VALUES
 
 
 class _BestPairs:
@@ -97,9 +95,8 @@ class _BestPairs:
         owners = owners[kept]
         others = found.labels[kept] if len(found.labels) else run.codes[owners]
         keys = np.column_stack([own[owners], found.keys[kept]])
-        self._parts.append(
-            (found.distances[kept], keys, np.column_stack([run.codes[owners], others]))
-        )
+        codes = np.column_stack([run.codes[owners], others])
+        self._parts.append((found.distances[kept], keys, codes))
         self._size += len(owners)
         if self._size > 2 * self._limit:
             self.best()

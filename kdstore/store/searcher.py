@@ -63,10 +63,8 @@ def _narrowed(
     order = group_of_each.argsort(kind="stable")
     ends = offsets_of(np.bincount(group_of_each, minlength=len(asked))).tolist()
     for conditions, (start, end) in zip(asked, itertools.pairwise(ends), strict=True):
-        yield (
-            order[start:end],
-            functools.reduce(filters.both, conditions, where) if conditions else (),
-        )
+        narrowed = functools.reduce(filters.both, conditions, where) if conditions else ()
+        yield order[start:end], narrowed
 
 
 class Searcher:
@@ -193,9 +191,8 @@ class Searcher:
         group_of_each, asked = self._groups_asked(options.match)
         numbers: dict[object, int] = {}
         identities = (tuple(map(identity, conditions or ())) for conditions in asked)
-        return np.array([numbers.setdefault(one, len(numbers)) for one in identities])[
-            group_of_each
-        ]
+        kinds = np.array([numbers.setdefault(one, len(numbers)) for one in identities])
+        return kinds[group_of_each]
 
     # From what is found to a result
 
@@ -264,9 +261,9 @@ class Searcher:
         points = self._records.coords(rows).astype(np.float64, copy=False)
         keys = np.array(rows["id"], np.int64)
         found = self.search(points, k + 1, self.matching_own(keys, options)).without(keys, k)
-        return (
-            self._flat(found, options) if arrays.is_one(ids) else self.of_stored(found, k, options)
-        )
+        if arrays.is_one(ids):
+            return self._flat(found, options)
+        return self.of_stored(found, k, options)
 
     def within(self, q: Any, limit: Any, options: SearchOptions) -> Neighbors | NeighborLists:
         points, single, options = self.checked(q, options)

@@ -212,9 +212,9 @@ class Walker:
     ) -> int:
         cache, params, predicate = self._cache, query.params, query.predicate
         axes = self._axes if params is None and predicate is None and trace is None else None
-        kind = params and params.period is None
+        wraps = None if params is None else params.period is not None
         return search.search.typed(
-            (cache.spec.dtype, kind, predicate is None, trace is None, axes),
+            (cache.spec.dtype, wraps, predicate is None, trace is None, axes),
             work,
             cache.arena,
             self._roots if query.roots is None else query.roots,

@@ -1,6 +1,8 @@
 """Searches around every point: all neighbours, the graph, the closest pairs, and groups."""
 
+import contextlib
 import math
+import sqlite3
 import tracemalloc
 
 import numpy as np
@@ -8,7 +10,7 @@ import pytest
 from scipy.sparse.csgraph import connected_components
 from sklearn.neighbors import kneighbors_graph, radius_neighbors_graph
 
-from kdstore import InputError
+from kdstore import DamagedError, InputError
 from kdstore.store import graphs, sweep
 from tests.oracle import fill
 
@@ -191,3 +193,13 @@ def test_a_transaction_sees_its_own_writes(make):
 def test_bad_arguments_are_refused_even_with_no_points(make, call, said):
     with pytest.raises(InputError, match=said):
         call(make())
+
+
+def test_a_row_that_the_tree_lacks_is_reported_as_damage(make, reopen, rng):
+    store = make(40)
+    store.insert(rng.normal(size=(3000, 40)))
+    store.close()
+    with contextlib.closing(sqlite3.connect(store.path)) as db, db:
+        db.execute("UPDATE points SET id = 1 << 50 WHERE id = 7")
+    with pytest.raises(DamagedError, match="kdstore check"):
+        reopen(store).graph(3)  # by a scan, which reads the table
