@@ -4,7 +4,7 @@ A write changes the points table at once and queues its change to the tree. The 
 as one batch, before the next search or the commit, and changed nodes are written at the commit.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -201,6 +201,12 @@ class Index:
         if self.predicates.is_in_tree(where):
             return self.tree().count_matches(self.predicates.compile(where))
         return points.count(self._session.db, where)
+
+    def pages(self, names: tuple[str, ...], where: Filter | None) -> Iterator[Columns]:
+        """The rows that match, in the order of their keys."""
+        if where is None or not self.predicates.is_in_tree(where):
+            return self._records.pages(names, where)
+        return self._records.pages_of(names, self.keys(where))
 
     def keys(self, where: Filter | None) -> Array:
         """The keys of the points that match, in no order."""
