@@ -1,6 +1,8 @@
 """Axes that wrap, against a linear scan and SciPy's periodic box."""
 
+import contextlib
 import math
+import sqlite3
 
 import numpy as np
 import pytest
@@ -95,6 +97,17 @@ def test_points_stay_as_inserted_through_changes_and_repairs(make, reopen, rng, 
     store.rebuild(trust="tree")
     oracle.assert_contents(store)
     oracle.assert_nearest(store, points[:9], 4)
+
+
+def test_the_tree_mends_a_damaged_point_but_for_its_whole_turns(make, reopen):
+    store = make(period=[24, 24])
+    store.insert([[25, 50], [3, 3]])
+    store.close()
+    with contextlib.closing(sqlite3.connect(store.path)) as db, db:
+        db.execute("UPDATE points SET coords = ? WHERE id = 0", [np.array([25, np.nan]).tobytes()])
+    store = reopen(store)
+    store.rebuild(trust="tree")
+    assert (store.get(0).points.tolist(), store.check()) == ([25, 2], [])
 
 
 def test_a_point_just_below_zero_is_next_to_zero(make):
