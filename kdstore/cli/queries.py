@@ -19,9 +19,6 @@ from kdstore.cli.parsing import parse_point
 
 Answer = TypeVar("Answer")
 
-_MOST_ROWS = 250_000
-_MOST_CELLS = 5_000_000
-
 coords_option = click.option(
     "--coords", metavar="COLUMNS", help="FILE's coordinate columns.  [default: as the store's axes]"
 )
@@ -168,11 +165,6 @@ class QuerySource(NamedTuple):
                 yield from answer(
                     QueryBatch(np.arange(0), np.empty((0, store.dims)), no_ids, own=own)
                 )
-
-
-def rows_at_once(width: int) -> int:
-    """How many rows of `width` cells to hold: searches like large batches, and memory small."""
-    return max(1, min(_MOST_ROWS, _MOST_CELLS // width))
 
 
 def query_source(verb: Verb) -> Verb:

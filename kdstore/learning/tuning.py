@@ -106,17 +106,16 @@ class Trial:
 
     def results(self, support: Array) -> Iterator[tuple[Rule, int, dict[str, float]]]:
         """Each rule, its unanswered points and its measures. `support` is by label code."""
-        if self._target == "value":
-            errors = self._errors.measures()
-        else:
-            support = np.pad(support, (0, len(self._said) - len(support)))
         for at, rule in enumerate(self.rules):
-            if self._target == "value":
-                found = {name: column[at] for name, column in errors.items()}
-            else:
-                wrong, right = self._said[:, at].T.astype(np.int64)
-                found = measures.label_measures(right, wrong + right, support)
-            yield rule, int(self._unanswered[at]), {name: float(x) for name, x in found.items()}
+            found = {name: float(x) for name, x in self._measures(at, support).items()}
+            yield rule, int(self._unanswered[at]), found
+
+    def _measures(self, at: int, support: Array) -> dict[str, Array]:
+        if self._target == "value":
+            return {name: column[at] for name, column in self._errors.measures().items()}
+        wrong, right = self._said[:, at].T.astype(np.int64)
+        support = np.pad(support, (0, len(right) - len(support)))
+        return measures.label_measures(right, wrong + right, support)
 
 
 def tune(

@@ -186,15 +186,12 @@ class RadiusNeighborsClassifier(Classifier, RadiusSearches):
     def fit(self, X: Points, y: ArrayLike) -> Self:
         """Learn from a new store in memory. A wrapped store is let go, and never changed."""
         super().fit(X, y)
-        self._outlier_labels()  # so that a wrong one is refused now
+        _ = self.outlier_label_  # so that a wrong one is refused now
         return self
 
     @property
     def outlier_label_(self) -> list[object] | None:
         """For each output, the class of a row that has no neighbour."""
-        return self._outlier_labels()
-
-    def _outlier_labels(self) -> list[Any] | None:
         given: Any = self.outlier_label
         seen = self._all_seen()
         if given is None:
@@ -223,7 +220,7 @@ class RadiusNeighborsClassifier(Classifier, RadiusSearches):
         return np.sort(seen[sizes == sizes.max()])[0]
 
     def _outlier_label(self, output: int) -> Any:
-        if (labels := self._outlier_labels()) is None:
+        if (labels := self.outlier_label_) is None:
             raise InputError(
                 "No neighbors found for some rows. Use a larger radius, or give an outlier_label"
             )

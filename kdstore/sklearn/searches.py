@@ -85,7 +85,7 @@ class KSearches(StoreEstimator):
         if X is None:
             matrix, _ = self.store_.graph(self._k(n_neighbors, True), **options)
             return self._graph(matrix.indptr, self._reported(matrix.data), matrix.indices, mode)
-        with self.store_.snapshot():
+        with self._snapshot():
             distances, ids = self.kneighbors(X, n_neighbors)
             offsets = np.arange(len(ids) + 1) * ids.shape[1]
             return self._graph(offsets, distances.ravel(), self._columns(ids.ravel()), mode)

@@ -30,16 +30,23 @@ class IntOrText(sa.types.UserDefinedType[int | str]):
         return "BLOB"
 
 
+def _record_columns() -> list[sa.Column[Any]]:
+    """What `points` holds of a point, and `history` keeps of it."""
+    return [
+        sa.Column("name", sa.Text),
+        sa.Column("label", IntOrText),
+        sa.Column("value", sa.Float),
+        sa.Column("coords", sa.LargeBinary, nullable=False),
+        sa.Column("meta", sa.Text),
+    ]
+
+
 points = sa.Table(
     "points",
     metadata,
     sa.Column("id", sa.Integer, primary_key=True),
     sa.Column("stamp", sa.Integer, nullable=False),
-    sa.Column("name", sa.Text),
-    sa.Column("label", IntOrText),
-    sa.Column("value", sa.Float),
-    sa.Column("coords", sa.LargeBinary, nullable=False),
-    sa.Column("meta", sa.Text),
+    *_record_columns(),
     sa.Index("points_name", "name", unique=True, sqlite_where=sa.text("name IS NOT NULL")),
 )
 
@@ -108,11 +115,7 @@ history = sa.Table(
     metadata,
     sa.Column("version", sa.Integer, primary_key=True),
     sa.Column("id", sa.Integer, primary_key=True),
-    sa.Column("name", sa.Text),
-    sa.Column("label", IntOrText),
-    sa.Column("value", sa.Float),
-    sa.Column("coords", sa.LargeBinary, nullable=False),
-    sa.Column("meta", sa.Text),
+    *_record_columns(),
     sqlite_with_rowid=False,
 )
 

@@ -121,8 +121,7 @@ def _closest_pairs(sweep: Sweep, radius: float, limit: int) -> tuple[Array, Arra
         furthest = np.full(size, np.nan)  # of each list that is cut short
         for run in sweep.runs(k, min(radius, best.reach), asked):
             best.add(run, sweep.keys[run.rows], seen)
-            is_full = run.found.counts == k
-            furthest[run.rows[is_full]] = run.found.distances[run.found.offsets[1:][is_full] - 1]
+            furthest[run.rows] = np.where(run.found.counts == k, run.found.furthest(), np.nan)
         pairs, asked = best.best(), best.may_enter(furthest, sweep.keys)
         if not asked.any():
             return pairs

@@ -13,7 +13,6 @@ from kdstore.store.searcher import Searcher, SearchOptions
 from kdstore.store.session import Session
 from kdstore.store.sweep import Sweep
 from kdstore.store.validation import arguments, filters
-from kdstore.tree.query import QueryResult
 from kdstore.typing import Array, FloatArray, IdArray
 
 GROWTH = 4  # how much wider each search past a pile of copies is than the last
@@ -35,23 +34,20 @@ class Outliers(Tabular):
 
 
 class Edges(NamedTuple):
-    """The point at `rows[i]` has the next `counts[i]` of `columns` as its neighbours."""
+    """Point `rows[i]` has the next `counts[i]` of `columns`, one or more, as neighbours."""
 
     rows: Array
     counts: Array
     distances: Array
     columns: Array
 
+    @property
+    def starts(self) -> Array:
+        return self.counts.cumsum() - self.counts
+
     def means(self, numbers: Array) -> Array:
         """The mean of each point's share of `numbers`, which has one for each edge."""
-        return np.add.reduceat(numbers, self.counts.cumsum() - self.counts) / self.counts
-
-
-def _furthest(found: QueryResult | Edges) -> Array:
-    """The last distance of each list, or infinity if it is empty."""
-    last = np.full(len(found.counts), np.inf)
-    last[found.counts > 0] = found.distances[found.counts.cumsum()[found.counts > 0] - 1]
-    return last
+        return np.add.reduceat(numbers, self.starts) / self.counts
 
 
 class Detector:
@@ -75,7 +71,7 @@ class Detector:
             usual = self._kth_distances(k, own) if where != () else ()
             if len(usual) > 1:
                 found = self._searcher.search(points[rows], min(k, len(usual) - 1), own)
-                shares[rows] = np.searchsorted(usual, _furthest(found)) / len(usual)
+                shares[rows] = np.searchsorted(usual, found.furthest()) / len(usual)
         return shares
 
     def _kth_distances(self, k: int, options: SearchOptions) -> Array:
@@ -88,7 +84,7 @@ class Detector:
         if key not in kept:
             session.db.pin()  # this is too long to start again
             runs = Sweep(self._index, self._searcher, options).runs(k)
-            distances = np.sort(np.concatenate([_furthest(run.found) for run in runs]))
+            distances = np.sort(np.concatenate([run.found.furthest() for run in runs]))
             room = session.budget // 4 - distances.nbytes - sum(a.nbytes for a in kept.values())
             while kept and room < 0:
                 room += kept.pop(next(iter(kept))).nbytes
@@ -131,8 +127,9 @@ def _k_distances(sweep: Sweep, k: int, graph: Iterable[Edges]) -> Array:
     """
     distances, firsts = np.zeros(len(sweep.keys)), np.arange(len(sweep.keys))
     for edges in graph:
-        distances[edges.rows] = last = _furthest(edges)
-        nearest = edges.columns[edges.counts.cumsum() - edges.counts]
+        starts = edges.starts
+        distances[edges.rows] = last = edges.distances[starts + edges.counts - 1]
+        nearest = edges.columns[starts]
         firsts[edges.rows] = np.where(last == 0, np.minimum(edges.rows, nearest), edges.rows)
     asked = (distances == 0) & (firsts == np.arange(len(firsts)))  # one point for each pile
     while asked.any():

@@ -88,7 +88,7 @@ class _BestSoFar:
         """Tighten the limits by the lists that are full, and keep the points within them."""
         sizes = found.counts
         full = sizes == self.query.k
-        worst = found.distances[found.offsets[1:][full] - 1]
+        worst = found.furthest()[full]
         self.limits[rows[full]] = np.minimum(self.limits[rows[full]], worst)
         owners = np.repeat(np.arange(len(rows)), sizes)
         kept = found.distances <= self.limits[rows][owners]

@@ -105,6 +105,12 @@ class QueryResult:
         """Where each list starts, and where the last one ends."""
         return offsets_of(self.counts)
 
+    def furthest(self) -> Array:
+        """The last distance of each list, or infinity if it is empty."""
+        last, has_any = np.full(len(self.counts), np.inf), self.counts > 0
+        last[has_any] = self.distances[self.counts.cumsum()[has_any] - 1]
+        return last
+
     def columns(self) -> dict[str, Array]:
         """The arrays that have an entry for each neighbour."""
         names = "distances", "keys", "labels", "values"

@@ -95,7 +95,7 @@ def test_gdal_reads_a_join_with_each_rows_own_place(places, customers, tmp_path,
 def test_parquet_keeps_its_types_through_batches_whose_answers_differ(
     places, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("kdstore.cli.queries._MOST_ROWS", 1)
+    monkeypatch.setattr("kdstore.cli.output.formats._MOST_ROWS", 1)
     source, out = tmp_path / "in.parquet", tmp_path / "out.parquet"
     duckdb.sql(
         "COPY (SELECT *, 1.10::DECIMAL(5, 2) price, DATE '2025-01-31' seen, [1, 2]::SMALLINT[] tags"

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from kdstore.cli import queries
+from kdstore.cli.output import formats
 from tests.cli.helpers import objects, refusal, rows, run
 
 
@@ -40,7 +40,7 @@ def test_tune_marks_one_best_row_and_warns_of_copies(six):
 
 
 def test_evaluate_scores_labels_across_chunks(cloud, tmp_path, monkeypatch):
-    monkeypatch.setattr(queries, "_MOST_ROWS", 3)
+    monkeypatch.setattr(formats, "_MOST_ROWS", 3)
     test = tmp_path / "test.csv"
     test.write_text("x,y,label\n0.1,0.5,west\n0.2,0.5,west\n0.9,0.5,east\n0.9,0.1,west\n")
     (scores,) = objects("evaluate", cloud, test)

@@ -1,15 +1,13 @@
 import pytest
 
 import kdstore
-from kdstore.cli import queries
-from kdstore.cli.output import points as output
+from kdstore.cli.output import formats
 from tests.cli.helpers import ids, objects, refusal, rows, run
 
 
 @pytest.fixture(autouse=True)
 def _short_chunks(monkeypatch):
-    monkeypatch.setattr(queries, "_MOST_ROWS", 4)
-    monkeypatch.setattr(output, "_ROWS_AT_ONCE", 4)
+    monkeypatch.setattr(formats, "_MOST_ROWS", 4)
 
 
 def test_all_is_the_same_as_naming_every_id(six):

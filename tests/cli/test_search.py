@@ -4,14 +4,14 @@ import numpy as np
 import pytest
 
 import kdstore
-from kdstore.cli import queries
+from kdstore.cli.output import formats
 from tests.cli.helpers import ids, objects, refusal, rows, run
 
 
 @pytest.fixture
 def query_file(tmp_path, monkeypatch):
     """Queries with their own ids and swapped columns, answered a few at a time."""
-    monkeypatch.setattr(queries, "_MOST_ROWS", 16)
+    monkeypatch.setattr(formats, "_MOST_ROWS", 16)
     asked = np.random.default_rng(1).random((50, 2))
     path = tmp_path / "queries.csv"
     path.write_text("y,id,x\n" + "".join(f"{y},q{i},{x}\n" for i, (x, y) in enumerate(asked)))
@@ -101,7 +101,7 @@ def test_a_query_that_the_store_refuses_is_named_by_its_line(tmp_path):
     "verb", [["nearest"], ["within", "-r", 0], ["count", "-r", 1], ["classify"], ["regress"]]
 )
 def test_a_skipped_row_keeps_its_query_number(six, verb, monkeypatch):
-    monkeypatch.setattr(queries, "_MOST_ROWS", 2)
+    monkeypatch.setattr(formats, "_MOST_ROWS", 2)
     text = "id,x,y\na,2,3\nb,n/a,1\nc,5,4\nd,,\ne,9,6\n"
     found = objects(*verb, six, "-", "--skip-bad-rows", stdin=text)
     assert [(row["query"], row["query_id"]) for row in found] == [(0, "a"), (2, "c"), (4, "e")]

@@ -11,7 +11,7 @@ import numpy as np
 from kdstore import Store
 from kdstore.cli import options
 from kdstore.cli.options import NUMBERS, PATH, POSITIVE, TARGET, WEIGHTS, ListOf, Options, StoreFile
-from kdstore.cli.output.formats import Chunk, Output
+from kdstore.cli.output.formats import Chunk, Output, rows_at_once
 from kdstore.cli.output.image import ImageFile
 from kdstore.cli.output.points import write_rows
 from kdstore.cli.output.reports import report_scores, report_tuning, tuned
@@ -24,7 +24,6 @@ from kdstore.cli.queries import (
     keep_option,
     match_option,
     query_source,
-    rows_at_once,
 )
 from kdstore.errors import InputError
 from kdstore.learning import Scores, merge_scores

@@ -10,7 +10,7 @@ import numpy as np
 from kdstore import InputError, Store
 from kdstore.cli import options
 from kdstore.cli.options import PATH, POSITIVE, Options
-from kdstore.cli.output.formats import Chunk, Output
+from kdstore.cli.output.formats import Chunk, Output, rows_at_once
 from kdstore.cli.output.points import PointColumns
 from kdstore.cli.output.terminal import emit
 from kdstore.cli.parsing import parse_ids, parse_point
@@ -21,7 +21,6 @@ from kdstore.cli.queries import (
     keep_option,
     match_option,
     query_source,
-    rows_at_once,
 )
 from kdstore.typing import Where
 
@@ -88,10 +87,8 @@ def neighbors(
         raise click.UsageError("give either ids or --all.")
     asked = store.ids if all_ else np.array(parse_ids(ids, store), object)
     flat = store.neighbors(None if all_ else asked.tolist(), **search).flat()
-    queries, columns = (
-        {"query": np.arange(len(asked)), "query_id": asked},
-        PointColumns(out, **detail),
-    )
+    queries = {"query": np.arange(len(asked)), "query_id": asked}
+    columns = PointColumns(out, **detail)
     step = rows_at_once(columns.width)
     runs = (slice(at, at + step) for at in range(0, max(len(flat.ranks), 1), step))
     out.write(

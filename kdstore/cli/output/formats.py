@@ -12,7 +12,14 @@ Chunk = dict[str, Any]
 """Columns by name, each an array or a list."""
 
 PLACES = "\0places"  # no column has this name
+_MOST_ROWS = 250_000
+_MOST_CELLS = 5_000_000
 _MEASURED = {"distance", "share", "novelty", "score", "precision", "recall", *get_args(Scoring)}
+
+
+def rows_at_once(width: int) -> int:
+    """How many rows of `width` cells to hold: searches like large batches, and memory small."""
+    return max(1, min(_MOST_ROWS, _MOST_CELLS // width))
 
 
 def write(chunks: Iterable["Chunk | files.ResultChunk"], form: str, unit: str = "") -> None:

@@ -3,10 +3,9 @@
 from typing import Any
 
 from kdstore import NeighborLists, Neighbors, Records
-from kdstore.cli.output.formats import PLACES, Chunk, Output
+from kdstore.cli.output.formats import PLACES, Chunk, Output, rows_at_once
 
 _MOST_AXES_IN_A_TABLE = 4
-_ROWS_AT_ONCE = 250_000
 _OWN_COLUMNS = frozenset({"query", "query_id", "rank", "id", "distance", "label", "value"})
 
 
@@ -63,13 +62,14 @@ class PointColumns:
 
 def write_rows(out: Output, columns: Chunk, ids: Any) -> None:
     """Write a long table a chunk at a time. Row i's place is that of the point `ids[i]`."""
+    step = rows_at_once(len(columns))
 
     def chunk(start: int) -> Chunk:
-        rows = slice(start, start + _ROWS_AT_ONCE)
+        rows = slice(start, start + step)
         places = {PLACES: out.store.get(ids[rows]).points} if out.has_places else {}
         return {name: column[rows] for name, column in columns.items()} | places
 
-    out.write(map(chunk, range(0, max(len(ids), 1), _ROWS_AT_ONCE)))
+    out.write(map(chunk, range(0, max(len(ids), 1), step)))
 
 
 def claim_name(name: str, prefix: str, taken: set[str]) -> str:
